@@ -1,0 +1,17 @@
+# binder/environment.yml is a copy of this file, because Binder reads only that folder.
+name: precisionlab
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.12
+  - jax=0.10.2
+  # Without this, a computer with an NVIDIA driver downloads the 2 GB CUDA build.
+  - jaxlib=*=cpu*
+  - ipywidgets>=8.1.7
+  - jupyterlab>=4.4
+  - matplotlib-base>=3.9
+  - ml_dtypes>=0.5
+  - numpy>=2.0
+  - tqdm>=4.66
+  - pip
