@@ -1,0 +1,135 @@
+"""The exact product, by integer arithmetic on the host."""
+
+import functools
+import math
+from fractions import Fraction
+from typing import Any
+
+import jax
+import numpy as np
+
+from precisionlab.compute.execution import deliver, is_traced, run
+from precisionlab.compute.operands import Operand, exact_value, read
+from precisionlab.compute.shapes import as_matrices, check_result_shape, product_shape
+from precisionlab.controls.scope import current
+from precisionlab.floats.conversion import convert
+from precisionlab.floats.formats import FP64
+from precisionlab.floats.modes import Target
+
+
+def exact_matmul(a: Any, b: Any) -> Any:
+    """The exact product of the values given, rounded once to float64."""
+    operands = read("a", a), read("b", b)
+    return _run_on_host(operands, product_shape(*operands, current().size_limit))
+
+
+def matmul_error(observed: Any, a: Any, b: Any) -> Any:
+    """`observed` minus the exact a @ b. The subtraction is exact too, so it can judge fp64 results."""
+    operands = read("a", a), read("b", b), read("observed", observed)
+    shape = product_shape(operands[0], operands[1], current().size_limit)
+    check_result_shape(operands[2], shape)
+    return _run_on_host(operands, shape)
+
+
+def _run_on_host(operands: tuple[Operand, ...], shape: tuple[int, ...]) -> Any:
+    if not is_traced([operand.array for operand in operands]):
+        result = _compute(*(operand.array for operand in operands))
+        return deliver(result, operands)
+
+    def call_back(*numbers: Any) -> jax.Array:
+        # The callback runs on a thread that flushes subnormals, so floats are widened beforehand.
+        def lookup(*traced: Any) -> np.ndarray:
+            return _compute(
+                *(
+                    x if each.array.dtype != object else each.array
+                    for x, each in zip(traced, operands, strict=True)
+                )
+            )
+
+        widened = [
+            convert(x, Target(FP64)) if each.fmt else x for x, each in zip(numbers, operands, strict=True)
+        ]
+        return jax.pure_callback(
+            lookup, jax.ShapeDtypeStruct(shape, np.float64), *widened, vmap_method="sequential"
+        )
+
+    return run(jax.jit(call_back), operands)
+
+
+def _compute(*arrays: Any) -> np.ndarray:
+    with np.errstate(all="ignore"):
+        (a, a_special), (b, b_special), *observed = map(_separate_specials, arrays)
+        if object in (a.dtype, b.dtype):
+            exact, exponents = np.matmul(_as_rationals(a), _as_rationals(b)), 0
+        else:
+            exact, exponents = as_matrices(_multiply_in_slices, a, b)
+        special = np.matmul(a_special, b_special)
+        if observed:
+            value, value_special = observed[0]
+            result, special = _rounded_difference(value, exact, exponents), value_special - special
+        else:
+            result = _rounded_difference(0, -exact, exponents)
+        return np.where(np.isfinite(special), np.asarray(result, np.float64), special)
+
+
+def _separate_specials(x: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The finite values, as float64 if it holds them; and stand-ins that settle infinities and NaN."""
+    x = np.asarray(x)
+    is_long_integer = x.dtype.kind in "iu" and bool(
+        np.any((x.astype(float) >= 2**53) | (x.astype(float) <= -(2**53)))
+    )
+    if is_long_integer or x.dtype in (object, np.longdouble):
+        values = _as_rationals(x)
+        finite = np.asarray(np.frompyfunc(lambda value: not isinstance(value, float), 1, 1)(values), bool)
+        values, specials = np.where(finite, values, 0), np.where(finite, 0, values).astype(float)
+        return values, np.where(finite, np.sign(values), specials).astype(float)
+    x = x.astype(np.float64)
+    finite = np.isfinite(x)
+    return np.where(finite, x, 0), np.where(finite, np.copysign(x.view(np.uint64) << 1 != 0, x), x)
+
+
+def _as_rationals(x: np.ndarray) -> np.ndarray:
+    return np.asarray(np.frompyfunc(exact_value, 1, 1)(x), object)
+
+
+def _slices(x: np.ndarray, axis: int, width: int) -> tuple[list[np.ndarray], np.ndarray]:
+    """Write x as 2**lowest times the sum of slices[i] * 2**(i * width), with one `lowest` along `axis`."""
+    magnitude = x.view(np.int64) & 2**63 - 1
+    field = np.maximum(magnitude >> 52, 1)
+    digits = magnitude - (field - 1 << 52)
+    lowest_set_bit = field + np.frexp(digits & -digits)[1] - 1
+    lowest = np.min(lowest_set_bit, axis, keepdims=True, where=digits != 0, initial=2**12)
+    offset = field - lowest
+    slices = []
+    for start in range(0, np.max(offset + 53, where=digits != 0, initial=1), width):
+        part = digits << np.clip(offset - start, 0, width) >> np.clip(start - offset, 0, 63)
+        slices.append(np.copysign(part & 2**width - 1, x))
+    return slices, lowest - 1075
+
+
+def _multiply_in_slices(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Python integers and exponents, whose product is exactly a @ b."""
+    # Slices this short make every sum an integer below 2**53, so float64 BLAS is exact.
+    width = (53 - a.shape[-1].bit_length()) // 2
+    (a_slices, a_lowest), (b_slices, b_lowest) = _slices(a, -1, width), _slices(b, -2, width)
+    exponents = a_lowest + b_lowest
+    total = np.zeros(exponents.shape, object)
+    for level in reversed(range(len(a_slices) + len(b_slices) - 1)):
+        pairs = [(x, b_slices[level - i]) for i, x in enumerate(a_slices) if 0 <= level - i < len(b_slices)]
+        total = (total << width) + sum((x @ y).astype(np.int64) for x, y in pairs)
+    return total, exponents
+
+
+@functools.partial(np.frompyfunc, nin=3, nout=1)
+def _rounded_difference(value: Any, digits: Any, exponent: int) -> float:
+    """value - digits * 2**exponent, rounded to the nearest float64."""
+    (top, bottom), (digits_top, digits_bottom) = value.as_integer_ratio(), digits.as_integer_ratio()
+    digits_top, digits_bottom = digits_top << max(exponent, 0), digits_bottom << max(-exponent, 0)
+    top, bottom = top * digits_bottom - digits_top * bottom, bottom * digits_bottom
+    if abs(top) << 1022 < bottom:
+        # Built from its bits, since the thread may flush subnormals.
+        return float(np.uint64(round(Fraction(abs(top) << 1074, bottom)) | (top < 0) << 63).view(np.float64))
+    try:
+        return top / bottom  # Python rounds a quotient of integers correctly
+    except OverflowError:
+        return math.inf if top > 0 else -math.inf

@@ -1,0 +1,233 @@
+"""`Interval`: two arrays that are proved to hold a value between them."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from precisionlab.analysis import outward
+from precisionlab.analysis.outward import Ends
+from precisionlab.compute.execution import is_traced, run
+from precisionlab.compute.operands import Operand, read
+from precisionlab.compute.shapes import broadcast_shape, product_shape
+from precisionlab.controls.scope import current
+from precisionlab.floats.arithmetic import Arithmetic
+from precisionlab.floats.bits import from_bits, rank, to_bits, to_carrier, widen
+from precisionlab.floats.conversion import Numbers, convert, enclose
+from precisionlab.floats.formats import FP32, FP64, Format
+from precisionlab.floats.modes import Rounding, Target
+
+
+@jax.tree_util.register_pytree_node_class
+class Interval:
+    """Arrays `lo` and `hi`, with arithmetic that rounds outward, so that a true value stays inside.
+
+    `Interval(x)` is the tightest interval around x. The ends are float32 if they were given in that
+    or a narrower dtype, and otherwise float64.
+    """
+
+    __array_ufunc__ = None  # makes `array @ interval` defer to us
+    _leaves: tuple[Any, ...]
+
+    def __init__(self, lo: Any, hi: Any = None) -> None:
+        operands = read("lo", lo), read("hi", lo if hi is None else hi)
+        broadcast_shape(*operands)
+        fmt = FP32 if all(end.fmt and end.fmt.is_narrow for end in operands) else FP64
+        made, is_ordered = run(_make, operands, fmt=fmt)
+        if not is_traced(is_ordered) and not is_ordered:
+            raise ValueError(
+                "An Interval needs lo <= hi, and no NaN. Swap the ends, or use ±inf for no limit."
+            )
+        self._leaves = made._leaves
+
+    @classmethod
+    def _from_ends(cls, ends: Ends, fmt: Format) -> "Interval":
+        """For kernels, whose float64 `ends` are values of `fmt`."""
+        if fmt.is_narrow:
+            return cls.tree_unflatten(None, [to_carrier(end, fmt) for end in ends])
+        # With x64 off, jit would round float64 leaves to nearest. It leaves 32-bit words alone.
+        words = [(to_bits(end) >> shift).astype(jnp.uint32) for end in ends for shift in (32, 0)]
+        return cls.tree_unflatten(None, words)
+
+    def _ends(self) -> Ends:
+        if self._fmt == FP32:
+            return widen(self._leaves[0]), widen(self._leaves[1])
+        words = [leaf.astype(jnp.uint64) for leaf in self._leaves]
+        return from_bits(words[0] << 32 | words[1]), from_bits(words[2] << 32 | words[3])
+
+    def tree_flatten(self) -> tuple[tuple[Any, ...], None]:
+        return self._leaves, None
+
+    @classmethod
+    def tree_unflatten(cls, _: None, leaves: Any) -> "Interval":
+        interval = object.__new__(cls)
+        interval._leaves = tuple(leaves)
+        return interval
+
+    @property
+    def _fmt(self) -> Format:
+        return FP32 if len(self._leaves) == 2 else FP64
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._leaves[0].shape
+
+    def _describe(self, name: str) -> Any:
+        # Inside jit with x64 off there is no float64 to return, so the ends move outward to float32.
+        fmt = FP32 if is_traced(self) and not jax.enable_x64.value else self._fmt
+        return _call(_describe, self, name=name, fmt=fmt)
+
+    lo = property(lambda self: self._describe("lo"), doc="The lower end.")
+    hi = property(lambda self: self._describe("hi"), doc="The upper end.")
+    mid = property(lambda self: self._describe("mid"), doc="A number inside, at or next to the middle.")
+    width = property(lambda self: self._describe("width"), doc="hi - lo, rounded up.")
+
+    def contains(self, x: Any) -> Any:
+        """For each entry, whether x lies inside. x may be numbers of any length, or an `Interval`."""
+        if isinstance(x, Interval):
+            broadcast_shape(self._operand("interval"), x._operand("x"))
+            return _call(_contains, self, x)
+        operand = read("x", x)
+        broadcast_shape(self._operand("interval"), operand)
+        return _call(_contains, self, operand)
+
+    def __contains__(self, x: Any) -> bool:
+        return bool(self.contains(x).all())
+
+    def __getitem__(self, index: Any) -> "Interval":
+        return jax.tree.map(lambda leaf: leaf[index], self)
+
+    def __len__(self) -> int:
+        return len(self._leaves[0])
+
+    def __iter__(self) -> Any:
+        return (self[index] for index in range(len(self)))
+
+    def _operand(self, name: str) -> Operand:
+        return Operand(name, self._leaves[0], None)
+
+    def _coerce(self, other: Any, fmt: Format) -> "Interval":
+        """`other` as an interval. Integers and Python numbers take `fmt`, rounded outward."""
+        if isinstance(other, Interval):
+            return other
+        operand = read("other", other)
+        if operand.fmt and not operand.adapts:
+            fmt = FP32 if operand.fmt.is_narrow else FP64
+        return run(_make, [operand, operand], fmt=fmt)[0]
+
+    def _operate(self, other: Any, symbol: str, reflected: bool = False) -> "Interval":
+        other = self._coerce(other, self._fmt)
+        a, b = (other, self) if reflected else (self, other)
+        if symbol == "@":
+            product_shape(a._operand("a"), b._operand("b"), current().size_limit)
+        else:
+            broadcast_shape(a._operand("a"), b._operand("b"))
+        return _call(_operate, a, b, symbol=symbol)
+
+    __add__ = __radd__ = functools.partialmethod(_operate, symbol="+")
+    __mul__ = __rmul__ = functools.partialmethod(_operate, symbol="*")
+    __sub__ = functools.partialmethod(_operate, symbol="-")
+    __rsub__ = functools.partialmethod(_operate, symbol="-", reflected=True)
+    __truediv__ = functools.partialmethod(_operate, symbol="/")
+    __rtruediv__ = functools.partialmethod(_operate, symbol="/", reflected=True)
+    __matmul__ = functools.partialmethod(_operate, symbol="@")
+    __rmatmul__ = functools.partialmethod(_operate, symbol="@", reflected=True)
+
+    def __neg__(self) -> "Interval":
+        return 0 - self
+
+    def _compare(self, other: Any, true_for: str) -> Any:
+        """`true_for` lists the relations, among <, = and >, that make the comparison true."""
+        other = self._coerce(other, FP64)
+        broadcast_shape(self._operand("a"), other._operand("b"))
+        may_hold, may_fail = _call(_possibilities, self, other, true_for=true_for)
+        if is_traced(may_hold) or (may_hold & may_fail).any():
+            raise ValueError(
+                "This comparison is ambiguous: the intervals overlap, or are traced, so it may be true or "
+                "false. Compare .lo and .hi, or use .contains()."
+            )
+        return may_hold
+
+    __lt__ = functools.partialmethod(_compare, true_for="<")
+    __le__ = functools.partialmethod(_compare, true_for="<=")
+    __gt__ = functools.partialmethod(_compare, true_for=">")
+    __ge__ = functools.partialmethod(_compare, true_for=">=")
+    __eq__ = functools.partialmethod(_compare, true_for="=")  # type: ignore[assignment]
+    __ne__ = functools.partialmethod(_compare, true_for="<>")  # type: ignore[assignment]
+
+    def __bool__(self) -> bool:
+        return bool(self != 0)
+
+    def __array__(self, *_: Any, **__: Any) -> Any:
+        raise TypeError("An Interval is not one array of numbers. Use its .lo, .hi or .mid.")
+
+    def __repr__(self) -> str:
+        if is_traced(self) or not all(
+            isinstance(x, jax.Array | np.ndarray | np.generic) for x in self._leaves
+        ):
+            return f"Interval({', '.join(map(repr, self._leaves))})"
+        lo, hi = np.asarray(self.lo), np.asarray(self.hi)
+        # Each end prints with the fewest digits that name it uniquely in its dtype.
+        style = {"int": lambda index: f"[{lo.flat[index]!s}, {hi.flat[index]!s}]"}
+        positions = np.arange(lo.size).reshape(lo.shape)
+        entries = np.array2string(
+            positions, formatter=style, separator=", ", prefix="Interval(", threshold=36
+        )  # type: ignore[call-overload]
+        return f"Interval({entries})"
+
+
+def _call(kernel: Callable[..., Any], *arguments: Interval | Operand, **options: Any) -> Any:
+    """`run`, for a kernel that takes intervals."""
+    operands = [x if isinstance(x, Operand) else x._operand("interval") for x in arguments]
+    inputs = [x.numbers if isinstance(x, Operand) else x for x in arguments]
+    return run(kernel, operands, inputs, **options)
+
+
+@functools.partial(jax.jit, static_argnames="fmt")
+def _make(lo: Numbers, hi: Numbers, fmt: Format) -> tuple[Interval, jax.Array]:
+    lo, hi = lax.stop_gradient((lo, hi))
+    lo, hi = jnp.broadcast_arrays(enclose(lo, fmt)[0], enclose(hi, fmt)[1])
+    is_ordered = (rank(lo) <= rank(hi)) & ~jnp.isnan(lo) & ~jnp.isnan(hi)
+    return Interval._from_ends(outward.settle(lo, hi), fmt), is_ordered.all()
+
+
+@functools.partial(jax.jit, static_argnames="symbol")
+def _operate(a: Interval, b: Interval, symbol: str) -> Interval:
+    fmt = FP32 if a._fmt == b._fmt == FP32 else FP64
+    a, b = lax.optimization_barrier((a, b))
+    return Interval._from_ends(outward.operate(symbol, a._ends(), b._ends(), fmt, fmt), fmt)
+
+
+@functools.partial(jax.jit, static_argnames=("name", "fmt"))
+def _describe(interval: Interval, name: str, fmt: Format) -> jax.Array:
+    lo, hi = lax.optimization_barrier(interval)._ends()
+    if name == "width":
+        value = Arithmetic(interval._fmt, Target(interval._fmt, Rounding.PosInf)).sub(hi, lo)
+        value = jnp.where(rank(lo) == rank(hi), 0, value)
+    elif name == "mid":
+        value = jnp.nan_to_num(lo / 2 + hi / 2)
+        value = jnp.where(rank(value) < rank(lo), lo, jnp.where(rank(value) > rank(hi), hi, value))
+    else:
+        value = lo if name == "lo" else hi
+    rounding = {"lo": Rounding.NegInf, "mid": Rounding.NearestEven}.get(name, Rounding.PosInf)
+    return convert(value, Target(fmt, rounding))
+
+
+@jax.jit
+def _contains(interval: Interval, x: Interval | Numbers) -> jax.Array:
+    (lo, hi), (lowest, highest) = interval._ends(), x._ends() if isinstance(x, Interval) else enclose(x, FP64)
+    return (rank(lo) <= rank(lowest)) & (rank(highest) <= rank(hi))
+
+
+@functools.partial(jax.jit, static_argnames="true_for")
+def _possibilities(a: Interval, b: Interval, true_for: str) -> tuple[jax.Array, jax.Array]:
+    """Whether some members of a and b make the comparison true, and whether some make it false."""
+    a_lo, a_hi, b_lo, b_hi = map(rank, (*a._ends(), *b._ends()))
+    possible = {"<": a_lo < b_hi, "=": (a_lo <= b_hi) & (b_lo <= a_hi), ">": a_hi > b_lo}
+    holds = [where for relation, where in possible.items() if relation in true_for]
+    fails = [where for relation, where in possible.items() if relation not in true_for]
+    return functools.reduce(jnp.logical_or, holds), functools.reduce(jnp.logical_or, fails)

@@ -1,0 +1,84 @@
+"""Enclose a product with int8 matrix products, which are exact and so need no rounding mode.
+
+Each row of a and column of b is scaled by a power of two and cut to an integer, whose bytes are the
+slices. docs/bounds.md accounts for what the cut and the omitted slice products can amount to.
+"""
+
+import jax
+import jax.numpy as jnp
+
+from precisionlab.analysis.outward import Ends
+from precisionlab.analysis.upward import SLACK
+from precisionlab.floats import wide
+from precisionlab.floats.bits import from_bits, is_zero, magnitude_bits, power_of_two
+from precisionlab.floats.conversion import Numbers, convert, is_exact_in
+from precisionlab.floats.formats import DTYPE_FORMATS, FP32, FP64, Format
+from precisionlab.floats.modes import Rounding, Target
+from precisionlab.floats.rounding import round_float
+
+
+def _cut(x: jax.Array, count: int) -> tuple[list[jax.Array], jax.Array, jax.Array]:
+    """The slices of each row, highest first; the exponent of their last place; and its largest entry.
+
+    A row's integers stay below 2**(8 * count - 2), so that the top slice has room for a carry.
+    """
+    fmt, magnitude = DTYPE_FORMATS[x.dtype], magnitude_bits(x)
+    largest = jnp.max(magnitude, -1, keepdims=True, initial=0)
+    field, top_field = (jnp.maximum(bits >> fmt.fraction_bits, 1) for bits in (magnitude, largest))
+    word = f"uint{max(8 * count, fmt.bits)}"
+    significand = (magnitude - (field - 1 << fmt.fraction_bits)).astype(word)
+    headroom, kept = 8 * significand.dtype.itemsize - 1 - fmt.fraction_bits, 8 * count - 2
+    shift = (top_field - field).astype(word) + 8 * significand.dtype.itemsize - kept
+    whole = (significand << headroom >> shift).astype(f"int{8 * count}")
+    # Adding 128 to every lower byte, and taking it off again, makes each a signed digit.
+    offset = jnp.where(jnp.signbit(x), -whole, whole) + int("80" * (count - 1), 16)
+    lower = [(offset >> 8 * place & 255) - 128 for place in reversed(range(count - 1))]
+    slices = [digit.astype(jnp.int8) for digit in (offset >> 8 * (count - 1), *lower)]
+    return slices, top_field.astype(jnp.int32) - fmt.bias + 1 - kept, from_bits(largest)
+
+
+def _level(a_slices: list[jax.Array], b_slices: list[jax.Array]) -> jax.Array:
+    """The sum of the slice products that share one weight, exactly, as float64."""
+    a, b = jnp.concatenate(a_slices, -1), jnp.concatenate(b_slices[::-1], -1)
+    # A product of digits is at most 2**14, so 2**16 of them cannot overflow int32.
+    pieces = -(-a.shape[-1] // 2**16) or 1
+    a, b = (jnp.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, -x.shape[-1] % pieces)]) for x in (a, b))
+    a, b = (x.reshape(*x.shape[:-1], pieces, x.shape[-1] // pieces) for x in (a, b))
+    sums = jnp.einsum("...mpk,...npk->...pmn", a, b, preferred_element_type=jnp.int32)
+    return sums.astype(jnp.float64).sum(-3)
+
+
+def enclose_product(a: Numbers, b: Numbers, fmt: Format) -> Ends:
+    """Ends in `fmt`, carried in float64, around a @ b for matrices of equal rank."""
+    carrier = FP32 if all(is_exact_in(x, Target(FP32)) for x in (a, b)) else FP64
+    is_exact = all(is_exact_in(x, Target(FP64)) for x in (a, b))
+    rows, columns = (convert(x, Target(carrier, Rounding.Zero)) for x in (a, b))
+    depth = rows.shape[-1]
+    # A short sum may be far smaller than its row and column, and more slices cost little there.
+    count = 4 if fmt.is_narrow and depth >= 64 else 8
+    (a_slices, a_exponent, a_largest), (b_slices, b_exponent, b_largest) = (
+        _cut(x, count) for x in (rows, columns.swapaxes(-1, -2))
+    )
+
+    # Everything below is counted in units of the lowest slice product that is kept.
+    total, rounded_away = jnp.float64(0), jnp.float64(0)
+    for level in reversed(range(count)):
+        total += _level(a_slices[: level + 1], b_slices[: level + 1]) * 256.0 ** (count - 1 - level)
+        rounded_away += jnp.abs(total) * 2.0**-53
+    omitted = sum((count - below) * 2.0**14 / 256**below for below in range(1, count))
+    # Cutting to an integer loses less than 1, and cutting a longer number to float64 up to 2**-52 of it.
+    cut = 1 if is_exact else 1 + 2.0 ** (8 * count - 2 - 52)
+    radius = (depth * (omitted + 2 * cut * 2.0**6) + rounded_away + jnp.abs(total) * 2.0**-53) * SLACK
+
+    exponent = a_exponent + b_exponent.swapaxes(-1, -2) + 8 * (count - 1)
+    b_largest = b_largest.swapaxes(-1, -2)
+    is_null = (is_zero(a_largest) | is_zero(b_largest)) & is_exact
+    # A number beyond float64's range was cut to the largest finite one, which tells nothing of it.
+    limit = jnp.inf if is_exact else FP64.largest
+    is_known = (a_largest < limit) & (b_largest < limit)
+
+    def end(value: jax.Array, rounding: Rounding, unknown: float) -> jax.Array:
+        scaled = value * power_of_two(exponent, FP64) if carrier == FP32 else wide.scale(value, exponent)
+        return jnp.where(is_known, jnp.where(is_null, 0, round_float(scaled, Target(fmt, rounding))), unknown)
+
+    return end(total - radius, Rounding.NegInf, -jnp.inf), end(total + radius, Rounding.PosInf, jnp.inf)

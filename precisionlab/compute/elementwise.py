@@ -1,0 +1,140 @@
+"""Rounding, and arithmetic on one entry at a time."""
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from precisionlab.compute.execution import check_key, make_plan, run, store, straight_through
+from precisionlab.compute.operands import read
+from precisionlab.compute.shapes import broadcast_shape
+from precisionlab.controls.plan import Recipe
+from precisionlab.controls.scope import resolve
+from precisionlab.controls.settings import Settings
+from precisionlab.floats.arithmetic import Arithmetic
+from precisionlab.floats.bits import to_carrier, widen
+from precisionlab.floats.conversion import Numbers, convert
+from precisionlab.floats.formats import as_format
+from precisionlab.floats.modes import Rounding, Target, as_rounding
+from precisionlab.floats.names import check_flag, choose
+from precisionlab.floats.rounding import fold
+from precisionlab.hardware import reciprocal
+
+_IDEAL: dict[str, Callable[..., jax.Array]] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "div": operator.truediv,
+    "trunc": lambda a, b: jnp.trunc(a / b),
+    "floor": lambda a, b: jnp.floor(a / b),
+    "sqrt": jnp.sqrt,
+    "fma": lambda a, b, c: a * b + c,
+}
+
+
+def round_to(
+    x: Any,
+    fmt: Any,
+    rounding: str = "NearestEven",
+    *,
+    saturate: bool = False,
+    flush_to_zero: bool = False,
+    key: Any = None,
+) -> Any:
+    """Round x to `fmt`, once. It reads no settings.
+
+    `saturate` turns overflow and infinity into the largest finite number. The result is float32,
+    unless `fmt` needs float64 or x was float64 or integers.
+    """
+    flags = check_flag("flush_to_zero", flush_to_zero), check_flag("saturate", saturate)
+    target, operand = Target(as_format(fmt), as_rounding(rounding), *flags), read("x", x)
+    dtype = operand.array.dtype
+    as_float64 = dtype.itemsize >= 8 or not jnp.issubdtype(dtype, jnp.floating)
+    key = check_key(key, target.rounding == Rounding.Stochastic)
+    return run(_round, [operand], key=key, target=target, as_float64=as_float64)
+
+
+@functools.partial(jax.jit, static_argnames=("target", "as_float64"))
+def _round(x: Numbers, key: Any, target: Target, as_float64: bool) -> jax.Array:
+    rounded = store(x, target, key)
+    return straight_through(lambda _, y: widen(y), lambda y: y, None, rounded) if as_float64 else rounded
+
+
+def _divide(a: jax.Array, b: jax.Array, key: Any, method: str, arithmetic: Arithmetic) -> jax.Array:
+    if method == "ieee":
+        return arithmetic.div(a, b, key)
+    if method == "reciprocal":
+        return arithmetic.mul(a, arithmetic.div(jnp.ones_like(b), b, fold(key, 0)), fold(key, 1))
+    return reciprocal.divide(a, b, method, arithmetic)
+
+
+@functools.partial(jax.jit, static_argnames=("op", "recipe"))
+def apply(*inputs: Numbers, key: Any, op: str, recipe: Recipe) -> jax.Array:
+    """The kernel of every operation in this file."""
+    arithmetic = Arithmetic(recipe.fmt, recipe.result)
+
+    def emulated(key: Any, *stored: jax.Array) -> jax.Array:
+        values = jnp.broadcast_arrays(*(widen(convert(x, recipe.operand)) for x in stored))
+        if op == "div":
+            result = _divide(values[0], values[1], key, recipe.division, arithmetic)
+        elif op in ("trunc", "floor"):
+            result = arithmetic.integer_div(values[0], values[1], op, key)
+        else:
+            result = getattr(arithmetic, op)(*values, key)
+        return to_carrier(result, recipe.fmt)
+
+    return straight_through(emulated, _IDEAL[op], key, *(store(x, Target(recipe.fmt)) for x in inputs))
+
+
+def _operate(op: str, values: tuple[Any, ...], key: Any, settings: Settings) -> Any:
+    operands = [read(name, value) for name, value in zip("abc", values, strict=False)]
+    broadcast_shape(*operands)
+    recipe = make_plan("div" if op in ("trunc", "floor") else op, settings, *operands).recipe
+    return run(apply, operands, key=check_key(key, recipe.is_stochastic), op=op, recipe=recipe)
+
+
+def add(a: Any, b: Any, *, key: Any = None, settings: Settings | None = None, **fields: Any) -> Any:
+    """a + b, correctly rounded."""
+    return _operate("add", (a, b), key, resolve(settings, fields))
+
+
+def sub(a: Any, b: Any, *, key: Any = None, settings: Settings | None = None, **fields: Any) -> Any:
+    """a - b, correctly rounded."""
+    return _operate("sub", (a, b), key, resolve(settings, fields))
+
+
+def mul(a: Any, b: Any, *, key: Any = None, settings: Settings | None = None, **fields: Any) -> Any:
+    """a * b, correctly rounded."""
+    return _operate("mul", (a, b), key, resolve(settings, fields))
+
+
+def div(
+    a: Any,
+    b: Any,
+    to_integer: str | None = None,
+    *,
+    key: Any = None,
+    settings: Settings | None = None,
+    **fields: Any,
+) -> Any:
+    """a / b, by the method that `division` names.
+
+    With `to_integer="trunc"` or `"floor"` it is that of the exact quotient, whatever the method.
+    """
+    if to_integer is None:
+        return _operate("div", (a, b), key, resolve(settings, fields))
+    op = choose("to_integer", to_integer, ("trunc", "floor"))
+    return _operate(op, (a, b), key, resolve(settings, fields).replace(division="ieee"))
+
+
+def sqrt(a: Any, *, key: Any = None, settings: Settings | None = None, **fields: Any) -> Any:
+    """The square root, correctly rounded."""
+    return _operate("sqrt", (a,), key, resolve(settings, fields))
+
+
+def fma(a: Any, b: Any, c: Any, *, key: Any = None, settings: Settings | None = None, **fields: Any) -> Any:
+    """a * b + c, rounded once."""
+    return _operate("fma", (a, b, c), key, resolve(settings, fields))

@@ -1,0 +1,129 @@
+"""Read whatever a user passes as numbers, without rounding it."""
+
+import dataclasses
+import decimal
+import functools
+import math
+import numbers
+from fractions import Fraction
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from precisionlab.floats.formats import DTYPE_FORMATS, FP64, Format, common_format
+from precisionlab.floats.rounding import Extended, extend
+
+
+@dataclasses.dataclass(frozen=True)
+class Operand:
+    name: str
+    array: Any  # a NumPy or JAX array, so far uncopied
+    fmt: Format | None  # the format of its dtype; None for integers
+    adapts: bool = False  # Python numbers take the format of the arrays beside them
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.array.shape
+
+    @functools.cached_property
+    def numbers(self) -> Any:
+        """The values in a form that a kernel can take: an array, or `Extended` for very long numbers."""
+        array = self.array
+        if isinstance(array, jax.Array):
+            return array
+        if array.dtype in (object, np.longdouble):
+            head, tail = np.array([_extend(x) for x in array.flat], np.uint64).reshape(-1, 2).T
+            return Extended(head.view(np.float64).reshape(self.shape), tail.reshape(self.shape))  # type: ignore[arg-type]
+        if array.dtype.isbuiltin == 2:  # one of ml_dtypes' types, not all of which XLA can convert
+            return array.astype(np.float32)
+        return array.astype(array.dtype.newbyteorder("="), copy=False)
+
+
+def exact_value(number: Any) -> Fraction | float:
+    """One number as a `Fraction`; infinity and NaN stay floats."""
+    if isinstance(number, numbers.Integral | np.bool_):
+        return Fraction(int(number))
+    if number != number or abs(number) == math.inf:
+        return float(number)
+    return Fraction(*number.as_integer_ratio())
+
+
+def _extend(number: Any) -> tuple[int, int]:
+    value = exact_value(number)
+    if isinstance(value, Fraction) and value:
+        return extend(value)
+    return int(np.float64(number).view(np.uint64)), 0  # keeps the sign of a zero
+
+
+def read(name: str, value: Any) -> Operand:
+    """Check one argument and note its format."""
+    if hasattr(value, "detach"):
+        return _read_tensor(name, value)
+    if np.ma.is_masked(value):
+        raise TypeError(f"`{name}` has masked entries, which have no value. Pass {name}.filled(...).")
+    if isinstance(value, jax.Array):
+        array, adapts = value, getattr(value, "weak_type", False)
+    elif isinstance(value, list | tuple) or not hasattr(value, "dtype"):
+        array, adapts = _read_python(name, value)
+    else:
+        array, adapts = np.asarray(value), False
+
+    dtype = array.dtype
+    if dtype == object:
+        strangers = (x for x in array.flat if not isinstance(x, numbers.Real | decimal.Decimal | np.bool_))
+        for stranger in strangers:
+            raise TypeError(f"`{name}` must hold real numbers, but holds {stranger!r}. {_remedy(stranger)}")
+        return Operand(name, array, None)
+    if jnp.issubdtype(dtype, jnp.floating):
+        fmt = DTYPE_FORMATS.get(dtype if dtype.isnative else dtype.newbyteorder("="))
+        return Operand(name, array, fmt, adapts)
+    if (jnp.issubdtype(dtype, jnp.integer) and dtype.kind != "m") or dtype == bool:
+        return Operand(name, array, None)
+    raise TypeError(f"`{name}` must hold real numbers, not {dtype}. {_remedy(dtype)}")
+
+
+def _remedy(stranger: object) -> str:
+    kind = getattr(stranger, "kind", None) or np.dtype(type(stranger)).kind
+    if kind == "c":
+        return "Pass the real and imaginary parts of complex numbers separately."
+    return (
+        "Convert text with float() first." if kind in "SU" else "Pass a number, a list of them or an array."
+    )
+
+
+def _read_python(name: str, value: Any) -> tuple[Any, bool]:
+    leaves = jax.tree.leaves(value)
+    try:
+        if any(isinstance(leaf, jax.Array) for leaf in leaves):
+            return jnp.asarray(value), False
+        array = np.asarray(value)
+    except ValueError as error:
+        raise ValueError(f"`{name}` is ragged. Give every row the same length.") from error
+    if array.dtype == np.float64 and any(
+        isinstance(x, numbers.Integral) and abs(int(x)) > 2**53 for x in leaves
+    ):
+        array = np.array(value, object)  # NumPy has just rounded a big integer
+    return array, all(type(leaf) in (int, float, bool) for leaf in leaves)
+
+
+def _read_tensor(name: str, tensor: Any) -> Operand:
+    """A PyTorch tensor. NumPy cannot view its narrow dtypes, so those travel as float32."""
+    if not tensor.is_floating_point() or tensor.element_size() >= 4:
+        return read(name, tensor.numpy(force=True))
+    fmt = DTYPE_FORMATS.get(np.dtype(str(tensor.dtype).removeprefix("torch.")))
+    return Operand(name, tensor.float().numpy(force=True), fmt)
+
+
+def storage_format(*operands: Operand) -> Format:
+    """The format that `fmt=None` stands for."""
+    for operand in operands:
+        if operand.fmt is None and jnp.issubdtype(operand.array.dtype, jnp.floating):
+            raise TypeError(
+                f"No format matches the dtype of `{operand.name}`, {operand.array.dtype}. Pass `fmt=`."
+            )
+    firm = [operand.fmt for operand in operands if operand.fmt and not operand.adapts]
+    # Under jit a Python number arrives as a weakly typed float32, and has lost its other bits.
+    traced = [operand.fmt for operand in operands if operand.fmt and isinstance(operand.array, jax.Array)]
+    return common_format(*(firm or traced or [FP64]))

@@ -1,0 +1,129 @@
+"""Matrix products and sums."""
+
+import functools
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from precisionlab.compute.chains import accumulate, zeros_for
+from precisionlab.compute.execution import check_key, make_plan, run, store, straight_through
+from precisionlab.compute.operands import read
+from precisionlab.compute.shapes import as_matrices, product_shape
+from precisionlab.compute.splitting import multiply
+from precisionlab.controls.plan import IgnoredSettingError, Recipe
+from precisionlab.controls.scope import current, resolve
+from precisionlab.controls.settings import Settings
+from precisionlab.floats.bits import from_bits, to_bits, to_carrier, widen
+from precisionlab.floats.conversion import Numbers
+from precisionlab.floats.formats import FP32, FP64, TF32, as_format
+from precisionlab.floats.modes import Rounding, Target, as_rounding
+from precisionlab.hardware.devices import as_device
+
+_ideal_matmul = functools.partial(jnp.matmul, precision=lax.Precision.HIGHEST)
+
+
+def matmul(a: Any, b: Any, *, key: Any = None, settings: Settings | None = None, **fields: Any) -> Any:
+    """a @ b, as the device would compute it. `explain` says how that is."""
+    settings, operands = resolve(settings, fields), (read("a", a), read("b", b))
+    product_shape(*operands, settings.size_limit)
+    recipe = make_plan("matmul", settings, *operands).recipe
+    return run(matmul_kernel, operands, key=check_key(key, recipe.is_stochastic), recipe=recipe)
+
+
+@functools.partial(jax.jit, static_argnames="recipe")
+def matmul_kernel(a: Numbers, b: Numbers, key: Any, recipe: Recipe) -> jax.Array:
+    def emulated(key: Any, a: jax.Array, b: jax.Array) -> jax.Array:
+        return to_carrier(as_matrices(lambda a, b: multiply(a, b, recipe, key), a, b), recipe.result.fmt)
+
+    return straight_through(emulated, _ideal_matmul, key, *(store(x, Target(recipe.fmt)) for x in (a, b)))
+
+
+def sum(
+    x: Any,
+    axis: int | tuple[int, ...] | None = None,
+    *,
+    key: Any = None,
+    settings: Settings | None = None,
+    **fields: Any,
+) -> Any:
+    """Add up x in index order from zero, rounding to `accumulator` at each step."""
+    operand = read("x", x)
+    rank = len(operand.shape)
+    try:
+        axes = np.lib.array_utils.normalize_axis_tuple(range(rank) if axis is None else axis, rank, "axis")
+    except TypeError:
+        raise TypeError(f"`axis` must be an integer, a tuple of them or None, not {axis!r}.") from None
+    recipe = make_plan("sum", resolve(settings, fields), operand).recipe
+    key = check_key(key, recipe.is_stochastic)
+    return run(sum_kernel, [operand], key=key, axes=tuple(sorted(axes)), recipe=recipe)
+
+
+@functools.partial(jax.jit, static_argnames=("axes", "recipe"))
+def sum_kernel(x: Numbers, key: Any, axes: tuple[int, ...], recipe: Recipe) -> jax.Array:
+    def emulated(key: Any, x: jax.Array) -> jax.Array:
+        moved = jnp.moveaxis(x, axes, range(len(axes)))
+        terms, kept = math.prod(moved.shape[: len(axes)]), moved.shape[len(axes) :]
+        # A fused multiply-add by one is an addition, so a sum is a product with a row of ones.
+        total = multiply(jnp.ones((1, terms), x.dtype), moved.reshape(terms, math.prod(kept)), recipe, key)
+        return to_carrier(total, recipe.result.fmt).reshape(kept)
+
+    return straight_through(emulated, lambda x: x.sum(axes), key, store(x, Target(recipe.fmt)))
+
+
+def mma(
+    a: Any,
+    b: Any,
+    c: Any = None,
+    *,
+    device: str,
+    operand_fmt: Any,
+    accumulator: Any = None,
+    rounding: str | None = None,
+) -> Any:
+    """a @ b + c by the bare matrix instruction, chained over K.
+
+    **It reads tf32 operands by dropping their low 13 bits**, where a library would round first.
+    Only fp64 takes a rounding mode.
+    """
+    model, fmt = as_device(device), as_format(operand_fmt, "operand_fmt")
+    result_fmt = as_format(accumulator or (FP32 if fmt.is_narrow else FP64), "accumulator")
+    unit = model.unit(fmt, result_fmt)
+    if unit is None:
+        raise ValueError(
+            f"{model.explain_missing_unit(fmt, result_fmt)}. Choose among those, or use pl.matmul."
+        )
+    mode = as_rounding(rounding or "NearestEven")
+    if rounding is not None and (fmt != FP64 or mode in (Rounding.NearestAway, Rounding.Stochastic)):
+        raise IgnoredSettingError(
+            f"The {fmt} instruction cannot take rounding={rounding!r}. Only fp64 takes a mode: NearestEven, "
+            "Zero, PosInf or NegInf. Leave `rounding` out, or use pl.matmul, which honours any."
+        )
+    operands = read("a", a), read("b", b), read("c", 0.0 if c is None else c)
+    shape = product_shape(operands[0], operands[1], current().size_limit)
+    c_shape = operands[2].shape
+    if len(c_shape) > len(shape) or any(
+        n not in (1, m) for n, m in zip(c_shape[::-1], shape[::-1], strict=False)
+    ):
+        raise ValueError(f"`c` has shape {c_shape}, which must broadcast to that of a @ b, {shape}.")
+    operand = Target(FP32 if fmt == TF32 else fmt, flush_to_zero=unit.flushes_operands)
+    recipe = Recipe(fmt, operand, Target(result_fmt, mode), unit if unit.adder else None)
+    return run(_mma_kernel, operands, recipe=recipe, shape=shape)
+
+
+@functools.partial(jax.jit, static_argnames=("recipe", "shape"))
+def _mma_kernel(a: Numbers, b: Numbers, c: Numbers, recipe: Recipe, shape: tuple[int, ...]) -> jax.Array:
+    def emulated(_: None, a: jax.Array, b: jax.Array, c: jax.Array) -> jax.Array:
+        def product(a: jax.Array, b: jax.Array) -> jax.Array:
+            a, b = widen(jnp.moveaxis(a, -1, 0)), widen(jnp.moveaxis(b, -2, 0))
+            return accumulate(a, b, jnp.broadcast_to(widen(c), shape).reshape(zeros_for(a, b).shape), recipe)
+
+        if recipe.fmt == TF32:
+            a, b = (from_bits(to_bits(x) >> 13 << 13) for x in (a, b))
+        return to_carrier(as_matrices(product, a, b), recipe.result.fmt)
+
+    inputs = store(a, recipe.operand), store(b, recipe.operand), store(c, Target(recipe.result.fmt))
+    return straight_through(emulated, lambda a, b, c: _ideal_matmul(a, b) + c, None, *inputs)

@@ -1,0 +1,1 @@
+"""What was asked for (`Settings`), and what will run and why (`Plan`). No arrays here."""

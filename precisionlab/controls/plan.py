@@ -1,0 +1,121 @@
+"""What will run, and why."""
+
+import dataclasses
+import html
+import warnings
+from typing import Literal, NamedTuple
+
+from precisionlab.floats.formats import Format
+from precisionlab.floats.modes import Rounding, Target
+from precisionlab.hardware.devices import Evidence, MatrixUnit
+
+
+class IgnoredSettingError(ValueError):
+    """A kernel cannot honour a setting, and `on_ignored` is "raise"."""
+
+
+class IgnoredSettingWarning(UserWarning):
+    """A kernel dropped a setting, and `on_ignored` is "warn"."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    """All that decides the bits, and nothing else: plans with equal recipes share compiled code."""
+
+    fmt: Format  # inputs are first stored in this, to nearest even
+    operand: Target  # then read as this
+    result: Target  # each step of the arithmetic lands here
+    tensor_core: MatrixUnit | None = None
+    passes: int = 1  # the number of word-by-word products in a split precision
+    fused: bool = True
+    chunk: int | None = None
+    combine: str = "sequential"
+    division: str = "ieee"
+
+    @property
+    def is_stochastic(self) -> bool:
+        return Rounding.Stochastic in (self.operand.rounding, self.result.rounding)
+
+
+Verdict = Literal["applied", "ignored", "note"]
+_MARKS = {"applied": "✓", "ignored": "✗", "note": "·"}
+_COLOURS = {"applied": "var(--jp-brand-color1, #0072b2)", "ignored": "var(--jp-warn-color0, #d55e00)"}
+
+
+class Reason(NamedTuple):
+    """One link of the chain: a setting, what became of it, and why."""
+
+    field: str
+    verdict: Verdict
+    text: str
+
+    @property
+    def label(self) -> str:
+        return f"{_MARKS[self.verdict]} {self.field}{' (ignored)' if self.verdict == 'ignored' else ''}"
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Plan:
+    """The arithmetic that an operation runs. Print it to read the chain of reasons."""
+
+    op: str
+    device: str
+    summary: str
+    kernel: str
+    uses_matrix_unit: bool
+    evidence: Evidence
+    reasons: tuple[Reason, ...]
+    recipe: Recipe
+    dropped: str = ""  # the complaint about an fpmode that this kernel cannot honour
+    on_ignored: str = "raise"
+
+    @property
+    def operand_fmt(self) -> Format:
+        return self.recipe.operand.fmt
+
+    @property
+    def operand_rounding(self) -> Rounding:
+        return self.recipe.operand.rounding
+
+    @property
+    def accumulator(self) -> Format:
+        return self.recipe.result.fmt
+
+    @property
+    def rounding(self) -> Rounding:
+        return self.recipe.result.rounding
+
+    @property
+    def division(self) -> str:
+        return self.recipe.division
+
+    @property
+    def ignored(self) -> tuple[str, ...]:
+        """The fields that were set and had no effect."""
+        return tuple(dict.fromkeys(reason.field for reason in self.reasons if reason.verdict == "ignored"))
+
+    def enforce(self, stacklevel: int = 2) -> None:
+        """Raise or warn, as `on_ignored` says, if running this plan would drop an fpmode."""
+        if self.dropped and self.on_ignored == "raise":
+            raise IgnoredSettingError(self.dropped)
+        if self.dropped and self.on_ignored == "warn":
+            warnings.warn(self.dropped, IgnoredSettingWarning, stacklevel=stacklevel + 1)
+
+    @property
+    def _headline(self) -> str:
+        return f"{self.op} on {self.device}: {self.summary} [{self.evidence}]"
+
+    def __repr__(self) -> str:
+        return "\n".join([self._headline, *(f"  {reason.label}: {reason.text}" for reason in self.reasons)])
+
+    def _repr_html_(self) -> str:
+        links = "".join(
+            f'<li data-field="{html.escape(reason.field)}" data-verdict="{reason.verdict}">'
+            f'<b style="color:{_COLOURS.get(reason.verdict, "inherit")}">{html.escape(reason.label)}</b> '
+            f"{html.escape(reason.text)}</li>"
+            for reason in self.reasons
+        )
+        return (
+            f'<div class="precisionlab-plan" style="line-height:1.4"><b>{html.escape(self._headline)}</b>'
+            f'<ol style="list-style:none;margin:2px 0 0;padding-left:1.2em;text-indent:-1.2em">{links}</ol></div>'
+        )

@@ -1,0 +1,114 @@
+"""From settings to a plan, for every operation."""
+
+import dataclasses
+import functools
+from typing import Any
+
+from precisionlab.controls.plan import Plan, Reason, Recipe
+from precisionlab.controls.product_planner import (
+    ProductPlanner,
+    accumulator_for,
+    fpmode_reasons,
+    ieee_evidence,
+)
+from precisionlab.controls.scope import resolve
+from precisionlab.controls.settings import Settings
+from precisionlab.floats.formats import FP32
+from precisionlab.floats.modes import Rounding, Target
+from precisionlab.floats.names import choose
+from precisionlab.hardware.devices import DEVICES
+
+PRODUCTS = ("matmul", "conv", "rnn")
+OPERATIONS = (*PRODUCTS, "sum", "add", "sub", "mul", "div", "sqrt", "fma")
+
+# Why a field has no effect when no step of the planning has spoken of it. The fields that are not
+# here describe the surroundings and ask for nothing.
+_OUT_OF_REACH = {
+    **dict.fromkeys(
+        ("precision", "registry", "operand_rounding", "kernel", "fma"), "it governs only products"
+    ),
+    **dict.fromkeys(("isa", "max_isa", "isa_policy"), "it governs only products on Intel GPUs"),
+    **dict.fromkeys(("accumulator", "chunk"), "it governs only products and sums"),
+    "combine": "there are no chunks to combine",
+    "division": "it governs only div",
+}
+_DIVISIONS = {
+    "ieee": "the exact quotient, rounded once",
+    "reciprocal": "a times the rounded 1 / b, which rounds twice",
+    "approx": "a times Hopper's approximate 1 / b",
+    "full": "a times Hopper's approximate 1 / b, both scaled when b is extreme",
+}
+
+
+def explain(op: str = "matmul", *, settings: Settings | None = None, **fields: Any) -> Plan:
+    """The plan that `op` runs under these settings, with the reason for each choice.
+
+    Without `fmt` it assumes fp32. It reports a dropped fpmode; only the operation raises or warns.
+    """
+    return plan_for(choose("op", op, OPERATIONS), resolve(settings, fields))
+
+
+@functools.lru_cache(maxsize=4096)
+def plan_for(op: str, settings: Settings) -> Plan:
+    plan = ProductPlanner(op, settings).plan() if op in PRODUCTS else _plan_elementwise(op, settings)
+    if op == "div":
+        plan = _choose_division(plan, settings)
+    if op in (*PRODUCTS, "sum"):
+        plan = _choose_summation(plan, settings)
+
+    settled = {reason.field for reason in plan.reasons}
+    if op in PRODUCTS:
+        settled.add("registry")
+        settled.update(("isa", "isa_policy") if DEVICES[settings.device].backend == "xpu" else ())
+    if settings.kernel == plan.kernel:
+        settled.add("kernel")
+    unused = [name for name in settings.changed if name in _OUT_OF_REACH and name not in settled]
+    return _extend(plan, [Reason(name, "ignored", _OUT_OF_REACH[name]) for name in unused])
+
+
+def _extend(plan: Plan, reasons: list[Reason], **recipe: Any) -> Plan:
+    return dataclasses.replace(
+        plan, reasons=(*plan.reasons, *reasons), recipe=dataclasses.replace(plan.recipe, **recipe)
+    )
+
+
+def _plan_elementwise(op: str, settings: Settings) -> Plan:
+    fmt = settings.fmt or FP32
+    result = accumulator_for(settings, fmt) if op == "sum" else fmt
+    flush = settings.flush_to_zero
+    recipe = Recipe(fmt, Target(fmt, flush_to_zero=flush), Target(result, settings.rounding, flush))
+    summary = f"{fmt} operands, rounded {settings.rounding.phrase} in {result}"
+    evidence, reasons = ieee_evidence(settings.device, result), tuple(fpmode_reasons(settings))
+    return Plan(op, settings.device, summary, "elementwise", False, evidence, reasons, recipe)
+
+
+def _choose_division(plan: Plan, settings: Settings) -> Plan:
+    has_approximation = plan.operand_fmt == FP32 and settings.rounding == Rounding.NearestEven
+    if division := settings.division:
+        reason = Reason("division", "applied", f"{division!r}: {_DIVISIONS[division]}")
+    else:
+        approximates = settings.framework == "jax" and DEVICES[settings.device].backend == "cuda"
+        division = "full" if approximates and has_approximation else "ieee"
+        reason = Reason(
+            "division", "note", f"the framework's default here is {division!r}: {_DIVISIONS[division]}"
+        )
+    if division in ("approx", "full"):
+        if not has_approximation:
+            raise ValueError(
+                f"division={division!r} exists only for fp32 rounded to nearest even, not for "
+                f"{plan.operand_fmt} rounded {settings.rounding.phrase}. Use division='reciprocal' or 'ieee'."
+            )
+        plan = dataclasses.replace(plan, evidence="recorded" if settings.device == "h100" else "assumed")
+    return _extend(plan, [reason], division=division)
+
+
+def _choose_summation(plan: Plan, settings: Settings) -> Plan:
+    reasons = []
+    if settings.accumulator:
+        reasons.append(Reason("accumulator", "applied", f"the running sum is kept in {settings.accumulator}"))
+    if settings.chunk is None:
+        return _extend(plan, reasons)
+    reasons.append(Reason("chunk", "applied", f"each {settings.chunk} terms are summed from zero"))
+    order = "in pairs, neighbours first" if settings.combine == "pairwise" else "in order"
+    reasons.append(Reason("combine", "applied", f"the chunks are added {order}"))
+    return _extend(plan, reasons, chunk=settings.chunk, combine=settings.combine)

@@ -1,0 +1,231 @@
+"""Decide how a matrix product runs, noting the reason for each step."""
+
+from precisionlab.controls import isa
+from precisionlab.controls.permission import permission
+from precisionlab.controls.plan import Plan, Reason, Recipe, Verdict
+from precisionlab.controls.registry import Registry
+from precisionlab.controls.settings import Settings
+from precisionlab.floats.formats import FORMATS, FP32, FP64, TF32, Format
+from precisionlab.floats.modes import Rounding, Target
+from precisionlab.hardware.devices import DEVICES, Evidence, MatrixUnit
+
+
+def accumulator_for(settings: Settings, operand_fmt: Format) -> Format:
+    return settings.accumulator or (FP32 if operand_fmt.is_narrow else FP64)
+
+
+def ieee_evidence(device: str, fmt: Format) -> Evidence:
+    """IEEE 754 is a published model; the H100's fp32 and fp64 instructions were also recorded."""
+    return "recorded" if device == "h100" and fmt in (FP32, FP64) else "published"
+
+
+class ProductPlanner:
+    def __init__(self, op: str, settings: Settings) -> None:
+        self.op, self.settings, self.device = op, settings, DEVICES[settings.device]
+        self.fmt: Format = settings.fmt or FP32
+        self.reasons: list[Reason] = []
+        self.left_out = ""  # why the build keeps this device from its matrix unit, if it does
+        self.fpmode = {
+            name: value for name, value in settings.changed.items() if name in ("rounding", "flush_to_zero")
+        }
+
+    def say(self, field: str, verdict: Verdict, text: str) -> None:
+        self.reasons.append(Reason(field, verdict, text))
+
+    def plan(self) -> Plan:
+        settings = self.settings
+        self.check_build()
+        demanded, passes = self.read_demand()
+        kernel = self.choose_kernel(demanded)
+        operand_fmt = self.consult_registry(kernel, demanded)
+        unit = self.choose_unit(operand_fmt) if kernel == "tile" else None
+        flush = kernel == "elementwise" and settings.flush_to_zero
+        operand_rounding = self.choose_operand_rounding(operand_fmt, passes)
+        recipe = Recipe(
+            self.fmt,
+            Target(operand_fmt, operand_rounding, flush or bool(unit and unit.flushes_operands)),
+            Target(
+                accumulator_for(settings, operand_fmt),
+                settings.rounding if kernel == "elementwise" else Rounding.NearestEven,
+                flush,
+            ),
+            tensor_core=unit if unit and unit.adder else None,
+            passes=passes,
+            fused=settings.fma or kernel == "tile",
+        )
+        dropped = self.report_fpmode(kernel)
+        evidence = unit.evidence if unit else ieee_evidence(self.device.name, recipe.result.fmt)
+        if kernel == "tile" and self.device.backend in ("xpu", "generic"):
+            evidence = "assumed"
+        where = (
+            "the matrix unit" if unit else "an FMA chain" if kernel == "tile" else "the elementwise kernel"
+        )
+        summary = (
+            f"{operand_fmt}{f'x{passes}' if passes > 1 else ''} operands, {where}, {recipe.result.fmt} sums"
+        )
+        return Plan(
+            self.op,
+            self.device.name,
+            summary,
+            kernel,
+            unit is not None,
+            evidence,
+            tuple(self.reasons),
+            recipe,
+            dropped,
+            settings.on_ignored,
+        )
+
+    def check_build(self) -> None:
+        if self.device.backend != "xpu":
+            return
+        settings, name = self.settings, self.device.name.upper()
+        policy = f"{settings.isa_policy}: {isa.POLICIES[settings.isa_policy]}"
+        field, text = "isa", f"the build runs its {name} kernels"
+        if obstacle := isa.obstacle(name, settings.isa, settings.max_isa, settings.isa_policy):
+            field, self.left_out = obstacle
+            text = f"{self.left_out}, so the generic kernel runs"
+        self.say(field, "applied", f"{text} ({policy})" if name == "XE3P" else text)
+        if settings.max_isa and field != "max_isa":
+            if obstacle:
+                self.say("max_isa", "ignored", "a ceiling grants nothing that the build lacks")
+            else:
+                self.say("max_isa", "applied", f"{name} is within the ceiling {settings.max_isa}")
+        if "isa_policy" in settings.changed and name != "XE3P":
+            self.say("isa_policy", "ignored", "the policies differ only for XE3P")
+
+    def missing_unit(self, operand_fmt: Format) -> str:
+        """Why no matrix unit takes `operand_fmt`; empty if one does."""
+        accumulator = accumulator_for(self.settings, operand_fmt)
+        if not self.device.unit(operand_fmt, accumulator):
+            return self.device.explain_missing_unit(operand_fmt, accumulator)
+        return self.left_out
+
+    def read_demand(self) -> tuple[Format | None, int]:
+        precision = self.settings.precision
+        if precision is None:
+            return None, 1
+        if precision == "ieee":
+            self.say("precision", "applied", f"'ieee' demands the operands as stored, in {self.fmt}")
+            return None, 1
+        name, _, passes = precision.partition("x")
+        split = f" split into words, and {passes} products of them" if passes else ""
+        self.say("precision", "applied", f"{precision!r} demands {name} operands{split}")
+        return FORMATS[name], int(passes or 1)
+
+    def choose_kernel(self, demanded: Format | None) -> str:
+        kernel = self.settings.kernel
+        missing = self.missing_unit(demanded) if demanded else ""
+        if kernel == "tile" and missing:
+            raise ValueError(
+                f"kernel='tile' cannot honour precision={self.settings.precision!r}: {missing}. "
+                "Use kernel='auto' to round the operands and multiply them elementwise."
+            )
+        if kernel != "auto":
+            what = "the vendor's product" if kernel == "tile" else "acc + a·b, in order of k"
+            self.say("kernel", "applied", f"{kernel!r} demands {what}")
+            return kernel
+        needs = self.fpmode | ({} if self.settings.fma else {"fma": False})
+        if why := missing or (needs and f"only that kernel can honour {_as_keywords(needs)}"):
+            self.say("kernel", "note", f"'auto' falls back to elementwise: {why}")
+            return "elementwise"
+        return "tile"
+
+    def consult_registry(self, kernel: str, demanded: Format | None) -> Format:
+        settings = self.settings
+        permitted = permission(settings.registry, self.device, self.op, settings.framework or "torch")
+        was_written = settings.registry != Registry(settings.registry.xpu)
+        chosen, unused = demanded or self.fmt, ""
+        if settings.precision is not None:
+            unused = f"precision={settings.precision!r} overrides it"
+        elif self.fmt != FP32:
+            unused = f"it governs only fp32 products, and this one is {self.fmt}"
+        elif permitted.fmt != FP32:
+            unused = "the elementwise kernel uses no permission" if kernel == "elementwise" else ""
+            unused = unused or self.missing_unit(permitted.fmt)
+            chosen = chosen if unused else permitted.fmt
+
+        text = f"{permitted.why}, but {unused}" if unused else permitted.why
+        if permitted.set_by_user and not unused:
+            self.say("registry", "applied", text)
+        elif was_written:
+            self.say(
+                "registry", "ignored", text if permitted.set_by_user or unused else f"{text}{_ELSEWHERE}"
+            )
+        elif settings.precision is None and self.fmt == FP32:
+            self.say("registry", "note", text)
+        return chosen
+
+    def choose_unit(self, operand_fmt: Format) -> MatrixUnit | None:
+        if missing := self.missing_unit(operand_fmt):
+            if operand_fmt != FP32 and not self.left_out:
+                self.say("device", "note", f"{missing}, so an FMA chain runs")
+            return None
+        unit = self.device.unit(operand_fmt, accumulator_for(self.settings, operand_fmt))
+        assert unit is not None
+        text = (
+            "is a nearest-even FMA chain" if unit.evidence != "assumed" else "is assumed to be an FMA chain"
+        )
+        if unit.adder:
+            text = (
+                f"adds {unit.adder.products} products at a time, each cut to {unit.adder.alignment_bits} bits"
+            )
+        self.say("device", "note", f"the {self.device.architecture} {operand_fmt} unit {text}")
+        return unit
+
+    def choose_operand_rounding(self, operand_fmt: Format, passes: int) -> Rounding:
+        asked = self.settings.operand_rounding
+        if operand_fmt.holds(self.fmt):
+            if asked:
+                self.say(
+                    "operand_rounding", "ignored", f"{self.fmt} values need no rounding to be {operand_fmt}"
+                )
+            return Rounding.NearestEven
+        if asked == Rounding.Stochastic and passes > 1:
+            raise ValueError("A split precision needs a deterministic `operand_rounding`, not 'Stochastic'.")
+        truncates = operand_fmt == TF32 and self.device.backend == "xpu"
+        rounding = asked or (Rounding.Zero if truncates else Rounding.NearestEven)
+        text = f"{self.fmt} is rounded {rounding.phrase} to make {operand_fmt}"
+        if truncates and not asked:
+            text += ", since oneDNN hands over the bits unrounded"
+        self.say("operand_rounding", "applied" if asked else "note", text)
+        return rounding
+
+    def report_fpmode(self, kernel: str) -> str:
+        """Say what became of the fpmode, and return the complaint if it was dropped."""
+        settings = self.settings
+        if not settings.fma:
+            if kernel == "tile":
+                self.say("fma", "ignored", "the tile kernel always fuses")
+            else:
+                self.say("fma", "applied", "each product is rounded before it is added")
+        if kernel == "elementwise" or not self.fpmode:
+            self.reasons += fpmode_reasons(settings)
+            return ""
+        outcome = {
+            "raise": "the call raises IgnoredSettingError",
+            "warn": "the call warns",
+            "ignore": "in silence",
+        }
+        for name, value in self.fpmode.items():
+            self.say(name, "ignored", f"the tile kernel takes no fpmode, so {name}={value!r} is dropped")
+        self.say("on_ignored", "applied", f"{settings.on_ignored!r}: {outcome[settings.on_ignored]}")
+        return (
+            f"kernel='tile' takes no fpmode, so {self.op} would drop {_as_keywords(self.fpmode)}. Use kernel='auto' "
+            "or kernel='elementwise' to have it honoured, or on_ignored='ignore' to accept the loss."
+        )
+
+
+_ELSEWHERE = "; what was set has no effect here"
+
+
+def fpmode_reasons(settings: Settings) -> list[Reason]:
+    texts = {
+        "rounding": f"every step is rounded {settings.rounding.phrase}",
+        "flush_to_zero": "subnormal operands and results become zero",
+    }
+    return [Reason(name, "applied", text) for name, text in texts.items() if name in settings.changed]
+
+
+def _as_keywords(fields: dict[str, object]) -> str:
+    return " and ".join(f"{name}={value!r}" for name, value in fields.items())

@@ -1,0 +1,178 @@
+"""PyTorch 2.13's `fp32_precision` registry, with the proposed cells for Intel GPUs."""
+
+import copy
+import dataclasses
+import warnings
+from typing import Any
+
+from precisionlab.floats.names import choose, suggest
+
+GENERIC = "fp32_precision"
+LEVEL = "float32_matmul_precision"
+CUBLAS_FLAG, CUDNN_FLAG, XPU_FLAG = "cuda.matmul.allow_tf32", "cudnn.allow_tf32", "mkldnn.allow_tf32"
+_CUBLAS, _CUDNN = "cuda.matmul.fp32_precision", ("cudnn.conv.fp32_precision", "cudnn.rnn.fp32_precision")
+_MKLDNN_MATMUL, _XPU = (
+    "mkldnn.matmul.fp32_precision",
+    ("xpu.matmul.fp32_precision", "xpu.conv.fp32_precision"),
+)
+
+# Each cell, and the cell that it inherits from.
+PARENTS: dict[str, str | None] = {
+    GENERIC: None,
+    "cudnn.fp32_precision": GENERIC,
+    **dict.fromkeys((_CUBLAS, *_CUDNN), "cudnn.fp32_precision"),
+    "mkldnn.fp32_precision": GENERIC,
+    **{f"mkldnn.{op}.fp32_precision": "mkldnn.fp32_precision" for op in ("matmul", "conv", "rnn")},
+    "xpu.fp32_precision": GENERIC,
+    **dict.fromkeys(_XPU, "xpu.fp32_precision"),
+}
+KNOBS = (*PARENTS, CUBLAS_FLAG, CUDNN_FLAG, XPU_FLAG, LEVEL)
+VALUES = ("none", "ieee", "tf32", "bf16")
+# What each level writes to the CUDA and the CPU matmul cells.
+_LEVELS = {"highest": ("ieee", "ieee"), "high": ("tf32", "tf32"), "medium": ("tf32", "bf16")}
+# "default" marks cuDNN's starting permission. It cannot be written, so any write loses it for good.
+_START = (
+    dict.fromkeys(PARENTS, "none")
+    | dict.fromkeys(_CUDNN, "default")
+    | {LEVEL: "highest", CUDNN_FLAG: True, XPU_FLAG: False}
+)
+
+
+def cell_for(backend: str, op: str) -> str:
+    """The most specific cell that governs `op` on `backend`."""
+    branch = {"cuda": "cuda" if op == "matmul" else "cudnn"}.get(backend, backend)
+    return next(
+        cell for cell in (f"{branch}.{op}.{GENERIC}", f"{branch}.{GENERIC}", GENERIC) if cell in PARENTS
+    )
+
+
+def lineage(cell: str) -> list[str]:
+    """`cell`, then the cells that it inherits from, nearest first."""
+    parent = PARENTS[cell]
+    return [cell, *(lineage(parent) if parent else [])]
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Registry:
+    """An immutable copy of PyTorch's precision knobs, spelled as after `torch.backends.`.
+
+    `xpu="registry"` is the proposal in which Intel GPUs have cells of their own. With
+    `xpu="mkldnn-flag"`, as released, only `mkldnn.allow_tf32` reaches them.
+    """
+
+    xpu: str = "registry"
+    _state: tuple[Any, ...] = dataclasses.field(default=tuple(_START.values()), init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "xpu", choose("xpu", self.xpu, ("registry", "mkldnn-flag")))
+
+    @property
+    def stored(self) -> dict[str, Any]:
+        """What each cell and legacy variable holds, before any inheritance."""
+        return dict(zip(_START, self._state, strict=True))
+
+    def source(self, cell: str) -> str | None:
+        """The cell whose value `cell` takes, or None if no value was set along the way."""
+        stored = self.stored
+        return next((each for each in lineage(cell) if stored[each] not in ("none", "default")), None)
+
+    def get(self, knob: str) -> Any:
+        """Read a knob. **A legacy knob raises `RuntimeError` once the cells contradict it.**"""
+        _check_knob(knob)
+        if knob not in PARENTS:
+            return self._get_legacy(knob)
+        source = self.source(knob)
+        if source is None:
+            return "tf32" if self.stored[knob] == "default" else "none"
+        value = self.stored[source]
+        return "none" if value == "bf16" and knob.startswith("cud") else value
+
+    def set(self, knob: str, value: object) -> "Registry":
+        """A new registry with one knob written. Bad values raise what they raise in PyTorch."""
+        _check_knob(knob)
+        if knob == LEVEL and isinstance(value, str) and value not in _LEVELS:
+            warnings.warn(
+                f"{LEVEL} is unchanged: {value!r} is not one of {', '.join(_LEVELS)}.", stacklevel=2
+            )
+            return self
+        writes = _cell_write(knob, value) if knob in PARENTS else _legacy_writes(knob, value)
+        if knob == XPU_FLAG and self.xpu == "registry":
+            message = f"{XPU_FLAG} is a deprecated alias. Set {' and '.join(_XPU)} instead."
+            warnings.warn(message, DeprecationWarning, stacklevel=2)
+            writes |= dict.fromkeys(_XPU, "tf32" if value else "ieee")
+        return self._with(writes)
+
+    def without_tf32(self) -> "Registry":
+        """Every writable cell at "ieee", with the legacy variables in step so that they stay readable."""
+        cells = {cell: "ieee" for cell in PARENTS if cell != "mkldnn.fp32_precision"}
+        return self._with(cells | {LEVEL: "highest", CUDNN_FLAG: False, XPU_FLAG: False})
+
+    def _with(self, writes: dict[str, Any]) -> "Registry":
+        changed = copy.copy(self)
+        object.__setattr__(changed, "_state", tuple((self.stored | writes).values()))
+        return changed
+
+    def _get_legacy(self, knob: str) -> Any:
+        stored, level = self.stored, self.stored[LEVEL]
+        if knob == XPU_FLAG:
+            return all(self.get(cell) == "tf32" for cell in _XPU) if self.xpu == "registry" else stored[knob]
+        value: Any
+        if knob == CUDNN_FLAG:
+            value = stored[knob]
+            at_odds = [cell for cell in _CUDNN if (self.get(cell) == "tf32") != value]
+        elif knob == CUBLAS_FLAG:
+            value = level != "highest"
+            at_odds = [_CUBLAS] if (self.get(_CUBLAS) == "tf32") != value else []
+        else:
+            value = level
+            at_odds = [
+                cell
+                for cell, allowed in zip((_CUBLAS, _MKLDNN_MATMUL), _LEVELS[level], strict=True)
+                if self.get(cell) in ("tf32", "bf16") and self.get(cell) != allowed
+            ]
+        if at_odds:
+            raise RuntimeError(
+                f"{knob} cannot be read: it would say {value!r}, but {at_odds[0]} is {self.get(at_odds[0])!r}. "
+                "The legacy flags and the fp32_precision cells have been mixed. Use only the cells."
+            )
+        return value
+
+    def __repr__(self) -> str:
+        """The writes that lead here from a fresh registry."""
+        text = "Registry()" if self.xpu == "registry" else f"Registry(xpu={self.xpu!r})"
+        replay = Registry(self.xpu)
+        for knob in (LEVEL, CUDNN_FLAG, XPU_FLAG, *PARENTS):
+            value = self.stored[knob]
+            if replay.stored[knob] != value:
+                text += f".set({knob!r}, {value!r})"
+                with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+                    replay = replay.set(knob, value)
+        return text
+
+
+def _check_knob(knob: object) -> None:
+    if knob not in KNOBS:
+        raise ValueError(f"Unknown knob {knob!r}. {suggest(str(knob), KNOBS)}")
+
+
+def _cell_write(cell: str, value: object) -> dict[str, Any]:
+    allowed = VALUES[:-1] if cell.startswith("cud") else VALUES
+    if value not in allowed:
+        error = RuntimeError if isinstance(value, str) else TypeError
+        raise error(f"{cell} takes one of {', '.join(map(repr, allowed))}, in lower case, not {value!r}.")
+    # PyTorch's setter for this one knob writes the generic cell, and so reaches every backend.
+    return {GENERIC if cell == "mkldnn.fp32_precision" else cell: value}
+
+
+def _legacy_writes(knob: str, value: object) -> dict[str, Any]:
+    if knob == LEVEL:
+        if not isinstance(value, str):
+            raise RuntimeError(f"{LEVEL} takes one of {', '.join(map(repr, _LEVELS))}, not {value!r}.")
+        return {LEVEL: value, _CUBLAS: _LEVELS[value][0], _MKLDNN_MATMUL: _LEVELS[value][1]}
+    if not isinstance(value, bool):
+        raise RuntimeError(f"{knob} takes True or False, not {value!r}.")
+    if knob == CUBLAS_FLAG:
+        return {LEVEL: "high" if value else "highest", _CUBLAS: "tf32" if value else "ieee"}
+    if knob == CUDNN_FLAG:
+        return {knob: value, **dict.fromkeys(_CUDNN, "tf32" if value else "none")}
+    return {knob: value}

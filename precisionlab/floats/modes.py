@@ -1,0 +1,58 @@
+"""Rounding modes, and the full description of where a result should land."""
+
+import dataclasses
+import enum
+
+from precisionlab.floats.formats import Format
+from precisionlab.floats.names import look_up
+
+
+class Rounding(enum.StrEnum):
+    """Which neighbour a value takes when it falls between two numbers of a format."""
+
+    NearestEven = "NearestEven"  # the nearer; on a tie, the one whose last bit is 0
+    NearestAway = "NearestAway"  # the nearer; on a tie, the one further from zero
+    Zero = "Zero"  # the one nearer to zero
+    PosInf = "PosInf"  # the one above
+    NegInf = "NegInf"  # the one below
+    Stochastic = "Stochastic"  # either, with odds that make the mean exact
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+    @property
+    def is_nearest(self) -> bool:
+        return self in (Rounding.NearestEven, Rounding.NearestAway)
+
+    @property
+    def phrase(self) -> str:
+        """The words that follow "rounded" in a sentence."""
+        return {
+            Rounding.NearestEven: "to nearest even",
+            Rounding.NearestAway: "to nearest with ties away",
+            Rounding.Zero: "toward zero",
+            Rounding.PosInf: "up",
+            Rounding.NegInf: "down",
+            Rounding.Stochastic: "stochastically",
+        }[self]
+
+
+_SPELLINGS = (
+    {mode.value: mode for mode in Rounding}
+    | dict(zip(("rn", "rna", "rz", "rp", "rm"), Rounding, strict=False))  # PTX
+    | {"RTE": Rounding.NearestEven, "RTZ": Rounding.Zero, "RTP": Rounding.PosInf, "RTN": Rounding.NegInf}
+)
+
+
+def as_rounding(name: object, argument: str = "rounding") -> Rounding:
+    return look_up(argument, name, _SPELLINGS)
+
+
+@dataclasses.dataclass(frozen=True)
+class Target:
+    """A format, and the rules for reaching it."""
+
+    fmt: Format
+    rounding: Rounding = Rounding.NearestEven
+    flush_to_zero: bool = False
+    saturate: bool = False

@@ -1,0 +1,127 @@
+"""Round to a format. Every rounding in the library ends in `round_float`."""
+
+import math
+from fractions import Fraction
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from precisionlab.floats.bits import from_bits, magnitude_bits, pattern, sign_bit
+from precisionlab.floats.formats import DTYPE_FORMATS, FP64
+from precisionlab.floats.modes import Rounding, Target
+
+
+class Extended(NamedTuple):
+    """A number too long for float64, with all that any rounding needs to know of it.
+
+    `head` is the number cut toward zero. `tail` is the rest, in 2**-64ths of the head's last place;
+    its lowest bit is set if anything at all lies further down.
+    """
+
+    head: jax.Array
+    tail: jax.Array
+
+
+def extend(number: Fraction) -> tuple[int, int]:
+    """The bit pattern of the head, and the tail, for one exact number."""
+    sign, magnitude = (number < 0) << 63, abs(number)
+    if magnitude >= 2**1024:
+        return sign | int(pattern(FP64.largest, FP64.carrier)), 2**64 - 1
+    if not magnitude:
+        return 0, 0
+    exponent = magnitude.numerator.bit_length() - magnitude.denominator.bit_length()
+    exponent = max(exponent - (magnitude < Fraction(2) ** exponent), FP64.min_exponent)
+    digits, rest = divmod(magnitude * Fraction(2) ** (52 + 64 - exponent), 1)
+    return sign | ((exponent - FP64.min_exponent << 52) + (digits >> 64)), digits % 2**64 | (rest != 0)
+
+
+def fold(key: jax.Array | None, step: int | jax.Array) -> jax.Array | None:
+    """A key of its own for one step of a longer computation."""
+    return None if key is None else jax.random.fold_in(key, step)
+
+
+def _takes_outer_neighbour(
+    rounding: Rounding, position: jax.Array, is_odd: jax.Array, negative: jax.Array, key: jax.Array | None
+) -> jax.Array:
+    """The definition of each mode.
+
+    `position` says how far the value lies from its inner neighbour (the one nearer zero) to its
+    outer one, as a fraction that fills an unsigned word.
+    """
+    half = position.dtype.type(1 << (8 * position.dtype.itemsize - 1))
+    match rounding:
+        case Rounding.NearestEven:
+            return (position | is_odd) > half
+        case Rounding.NearestAway:
+            return position >= half
+        case Rounding.Zero:
+            return jnp.zeros_like(negative)
+        case Rounding.PosInf:
+            return (position != 0) & ~negative
+        case Rounding.NegInf:
+            return (position != 0) & negative
+        case Rounding.Stochastic:
+            assert key is not None
+            return jax.random.bits(key, position.shape, position.dtype) < position
+
+
+def round_float(number: jax.Array | Extended, target: Target, key: jax.Array | None = None) -> jax.Array:
+    """Round float32 or float64 values, keeping their dtype, which must hold `target.fmt`."""
+    x, tail = number if isinstance(number, Extended) else (number, None)
+    fmt, carrier = target.fmt, DTYPE_FORMATS[x.dtype]
+    sign, magnitude = sign_bit(x), magnitude_bits(x)
+    word = magnitude.dtype.type
+
+    # `dropped` counts the low bits that the format has no room for.
+    dropped = jnp.asarray(word(carrier.fraction_bits - fmt.fraction_bits))
+    significand = magnitude
+    has_less_range = fmt.exponent_bits < carrier.exponent_bits
+    if has_less_range:
+        # Each binade below the format's smallest normal number costs one more bit.
+        field = jnp.maximum(magnitude >> carrier.fraction_bits, 1)
+        dropped += jnp.maximum(field, fmt.min_exponent + carrier.bias) - field
+        significand = magnitude - ((field - 1) << carrier.fraction_bits)
+
+    inner, gap = magnitude >> dropped << dropped, word(1) << dropped
+    position = significand << (carrier.bits - dropped)
+    if has_less_range:
+        # When every bit is dropped, the neighbours are zero and the smallest subnormal.
+        is_tiny = dropped > carrier.fraction_bits
+        inner = jnp.where(is_tiny, 0, inner)
+        gap = jnp.where(is_tiny, pattern(fmt.smallest_subnormal, x.dtype), gap)
+        far_down = significand >> (dropped - carrier.bits) | jnp.minimum(significand, 1)
+        position = jnp.where(dropped > carrier.bits, far_down, position)
+    if tail is not None:
+        position |= tail >> dropped | (tail >> dropped << dropped != tail)
+
+    is_odd = significand >> dropped & 1
+    outward = _takes_outer_neighbour(target.rounding, position, is_odd, sign != 0, key)
+    smallest_normal = pattern(fmt.smallest_normal, x.dtype)
+    if target.flush_to_zero:
+        # Hardware rounds as if the exponent had no floor, and flushes afterwards. So a subnormal
+        # survives only by reaching the smallest normal number across a gap half as wide.
+        finer = _takes_outer_neighbour(target.rounding, position << 1, is_odd, sign != 0, key)
+        in_outer_half = position >> (carrier.bits - 1) == 1
+        outward = jnp.where(magnitude < smallest_normal, in_outer_half & finer, outward)
+    rounded = jnp.where(outward, inner + gap, inner)
+    if target.flush_to_zero:
+        rounded = jnp.where(rounded < smallest_normal, 0, rounded)
+
+    # With the carrier's own range, the carry out of the largest number already makes infinity.
+    if has_less_range or target.saturate:
+        rounded = _overflow(rounded, x, target)
+    return from_bits(jnp.where(jnp.isnan(x), pattern(math.nan, x.dtype), rounded | sign))
+
+
+def _overflow(rounded: jax.Array, x: jax.Array, target: Target) -> jax.Array:
+    """Replace the magnitudes that came out beyond the format's largest number."""
+    fmt, largest = target.fmt, pattern(target.fmt.largest, x.dtype)
+    if target.saturate or fmt.specials == "none":
+        return jnp.minimum(rounded, largest)
+    negative = jnp.signbit(x)
+    inward = {Rounding.Zero: np.True_, Rounding.PosInf: negative, Rounding.NegInf: ~negative}
+    stays_finite = inward.get(target.rounding, np.False_) & ~jnp.isinf(x)
+    beyond = pattern(math.inf if fmt.specials == "ieee" else math.nan, x.dtype)
+    return jnp.where(rounded > largest, jnp.where(stays_finite, largest, beyond), rounded)

@@ -1,0 +1,1 @@
+"""Devices as rows of data, and bit-exact models of their matrix and reciprocal units."""

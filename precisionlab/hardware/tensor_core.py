@@ -1,0 +1,93 @@
+"""The block adder of NVIDIA's tensor cores, bit for bit.
+
+A block multiplies exactly, finds the largest exponent among its products and the accumulator, cuts
+every term toward zero a fixed number of bits below that exponent, adds exactly, and rounds once.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from precisionlab.floats.bits import exponent_of, power_of_two
+from precisionlab.floats.formats import FP64, Format
+from precisionlab.floats.rounding import round_float
+from precisionlab.hardware.devices import BlockAdder, MatrixUnit
+from precisionlab.hardware.loops import fold_over
+
+# A zero takes no part in the choice of a block's exponent.
+_EXPONENT_OF_ZERO = -10_000
+
+
+class _Fields(NamedTuple):
+    """Operands as the unit reads them: ±digits * 2**(exponent - fraction bits)."""
+
+    sign: jax.Array  # all ones for a negative number, else 0
+    digits: jax.Array
+    exponent: jax.Array
+    stand_in: jax.Array  # -1, 0 or 1; infinity and NaN stand for themselves
+
+
+def stored_exponent(x: jax.Array, fmt: Format) -> jax.Array:
+    """A subnormal keeps its format's lowest exponent, and a significand below 1."""
+    return jnp.where(x == 0, _EXPONENT_OF_ZERO, jnp.clip(exponent_of(x), fmt.min_exponent, fmt.max_exponent))
+
+
+def _read(x: jax.Array, fmt: Format, fraction_bits: int) -> _Fields:
+    exponent, is_finite = stored_exponent(x, fmt), jnp.isfinite(x)
+    digits = jnp.abs(x) * power_of_two(fraction_bits - jnp.maximum(exponent, fmt.min_exponent), FP64)
+    return _Fields(
+        -(x < 0).astype(jnp.int32),
+        jnp.where(is_finite, digits, 0).astype(jnp.int32),
+        exponent,
+        jnp.where(is_finite, jnp.sign(x), x).astype(jnp.float32),
+    )
+
+
+def _add_block(c: jax.Array, a: _Fields, b: _Fields, adder: BlockAdder, accumulator: Format) -> jax.Array:
+    # Written out term by term, so that the block compiles to one loop with no M x N x K array.
+    def pairs(combine: Callable, x: jax.Array, y: jax.Array) -> list[jax.Array]:
+        return [combine(x[k][..., None], y[k][..., None, :]) for k in range(adder.products)]
+
+    # Products are not normalised: 1.5 * 1.5 is 2.25, with exponent 0.
+    signs = pairs(operator.xor, a.sign, b.sign)
+    products = pairs(operator.mul, a.digits, b.digits)
+    exponents = pairs(operator.add, a.exponent, b.exponent)
+
+    largest = jnp.maximum(stored_exponent(c, accumulator), adder.lowest_exponent)
+    for exponent in exponents:
+        largest = jnp.maximum(largest, exponent)
+    last_place = largest - adder.alignment_bits
+
+    integer = jnp.int32 if adder.products * 4 << adder.alignment_bits <= 2**31 else jnp.int64
+    units = sum(
+        ((lax.shift_right_logical(product, largest - exponent) ^ sign) - sign).astype(integer)
+        for sign, product, exponent in zip(signs, products, exponents, strict=True)
+    )
+    total = (units + jnp.trunc(c * power_of_two(-last_place, FP64))) * power_of_two(last_place, FP64)
+
+    # Unlike IEEE truncation, the unit overflows to infinity; and its zeros are all positive.
+    result = round_float(jnp.where(jnp.abs(total) >= 2.0**128, total * jnp.inf, total), adder.result)
+    special = sum(pairs(operator.mul, a.stand_in, b.stand_in))
+    return jnp.where(jnp.isfinite(special), jnp.where(result == 0, 0.0, result), special + c)
+
+
+def multiply_accumulate(a: jax.Array, b: jax.Array, c: jax.Array, unit: MatrixUnit) -> jax.Array:
+    """c plus the sum over k of a[k, ..., :, None] * b[k, ..., None, :], all carried in float64."""
+    adder, fmt = unit.adder, unit.operand_fmt
+    assert adder is not None
+
+    def in_blocks(x: jax.Array, fraction_bits: int) -> _Fields:
+        blocks = -(-len(x) // adder.products)
+        padded = jnp.pad(x, [(0, blocks * adder.products - len(x))] + [(0, 0)] * (x.ndim - 1))
+        return _read(padded.reshape(blocks, adder.products, *x.shape[1:]), fmt, fraction_bits)
+
+    def step(c: jax.Array, block: tuple[_Fields, _Fields], _: jax.Array) -> jax.Array:
+        return _add_block(c, *block, adder, unit.accumulator)
+
+    # `a` takes extra zero bits, so that each product has just the fraction bits that the adder keeps.
+    blocks = in_blocks(a, adder.alignment_bits - fmt.fraction_bits), in_blocks(b, fmt.fraction_bits)
+    return fold_over(step, c, blocks)
