@@ -1,0 +1,1 @@
+"""What each panel computes: settings in, a frozen result out. Nothing here draws."""

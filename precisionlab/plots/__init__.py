@@ -1,0 +1,13 @@
+"""Figures for the results of experiments. Each draws in a panel, a notebook or a script."""
+
+from precisionlab.plots.canvas import Plot
+from precisionlab.plots.directed import DirectedPlot
+from precisionlab.plots.errors import ErrorPlot
+from precisionlab.plots.quotients import QuotientPlot
+
+__all__ = [
+    "DirectedPlot",
+    "ErrorPlot",
+    "Plot",
+    "QuotientPlot",
+]

@@ -1,0 +1,166 @@
+"""The main panel: every control, three views of the arithmetic, and the plan that explains them."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import ipywidgets
+
+from precisionlab.controls.plan import Plan, Reason
+from precisionlab.controls.planner import explain
+from precisionlab.controls.settings import Settings
+from precisionlab.experiments.products import MOST_TERMS, directed_runs, operands, product_error
+from precisionlab.experiments.quotients import self_quotients
+from precisionlab.plots.directed import DirectedPlot
+from precisionlab.plots.errors import ErrorPlot
+from precisionlab.plots.quotients import QuotientPlot
+from precisionlab.widgets import markup
+from precisionlab.widgets.controls import NumberBox, column, reveal, row, slider, toggles
+from precisionlab.widgets.main_panel import findings, knobs, presets, script
+from precisionlab.widgets.main_panel.presets import BRACKET, DIVISION, ERROR, Preset
+from precisionlab.widgets.panel import Panel
+from precisionlab.widgets.views import Picture, Readout
+
+_WIDTH, _HEIGHT = 620, 262
+
+
+def lab(settings: Settings | None = None, **fields: Any) -> "Lab":
+    """The main panel. It opens on these settings, or, if none were made, on an H100 that may use TF32."""
+    return Lab(settings, fields)
+
+
+class Lab(Panel):
+    def __init__(self, settings: Settings | None, fields: dict[str, Any]) -> None:
+        super().__init__(settings, fields)
+        opening = presets.OPENING
+        if settings is not None or fields or self.settings.changed:
+            view = DIVISION if self.settings.division else ERROR
+            opening = Preset(self.settings, view, presets.DEVICE, "Change one control, and watch the plan.")
+
+        self.group = toggles("Controls", presets.GROUPS).add_class("pl-tabs")
+        self.view = toggles("View", presets.VIEWS).add_class("pl-tabs")
+        self.as_python = ipywidgets.ToggleButton(
+            description="As Python", tooltip="This state, as code to copy"
+        )
+        self.rounding = self.setting("rounding")
+        self.groups = {
+            presets.DEVICE: column(*map(self.setting, ("device", "fmt", "precision", "framework"))),
+            presets.REGISTRY: column(*knobs.registry_controls(self)),
+            presets.BUILD: column(*map(self.setting, ("isa", "isa_policy", "max_isa"))),
+            presets.ROUNDING: column(
+                self.rounding, *map(self.setting, ("operand_rounding", "kernel", "on_ignored"))
+            ),
+        }
+        lengths = [2**power for power in range(1, MOST_TERMS.bit_length())]
+        self.sliders = {
+            "terms": slider("Terms, K", lengths, 64, "How many products each entry adds up"),
+            "spread": slider("Spread, bits", range(13), 3, "Inputs vary by 2 to this power, either way"),
+            "cancellation": slider("Cancelled digits", range(6), 0, "How many leading digits each sum loses"),
+        }
+        self.x = NumberBox("x", "41")
+        self.opening_data = {control: control.value for control in (*self.sliders.values(), self.x)}
+        self.product_data = column(*self.sliders.values())
+        self.division_data = column(self.setting("division"), self.x)
+
+        self.pictures = {
+            ERROR: Picture(ErrorPlot(_WIDTH, _HEIGHT), "Each entry's error, under its proved bound."),
+            BRACKET: Picture(DirectedPlot(_WIDTH, _HEIGHT), "Each entry rounded down and up."),
+            DIVISION: Picture(QuotientPlot(_WIDTH, _HEIGHT - 76), "The integers for which x / x is not 1."),
+        }
+        self.bits, self.python = Readout(lines=3.5), Readout(lines=13.6)
+        self.advice = Readout(lines=3.4).add_class("pl-current").add_class("pl-advice")
+        self.plan = Readout(lines=7.4).add_class("pl-current").add_class("pl-plan")
+
+        self._load(opening)
+        self.arrange(*self._layout(opening))
+
+    def _layout(self, opening: Preset) -> list[ipywidgets.Widget]:
+        buttons = [
+            self.button(name, functools.partial(self._load, preset), preset.advice)
+            for name, preset in presets.PRESETS.items()
+        ]
+        reset = self.button("Reset", functools.partial(self._load, opening), "Back to the opening state")
+        left = column(
+            self.group,
+            column(*self.groups.values()).add_class("pl-groups"),
+            column(self.product_data, self.division_data).add_class("pl-data"),
+            self.advice,
+            width=304,
+        )
+        stage = column(*self.pictures.values(), self.bits, self.python)
+        stage.layout.height = f"{_HEIGHT + 4}px"
+        right = column(row(self.view, self.as_python).add_class("pl-bar"), self.status, stage)
+        top = row(ipywidgets.Label("Five real troubles:"), *buttons, reset).add_class("pl-bar")
+        return [top, row(left, right), self.plan]
+
+    def _load(self, preset: Preset) -> None:
+        self._settings, self.view.value, self.group.value = preset.settings, preset.view, preset.group
+        self.advice.show(preset.advice)
+        for control, value in self.opening_data.items():
+            control.value = value
+
+    def draw(self) -> markup.Html:
+        view, settings = self.view.value, self.settings
+        self._reveal(view)
+        self._show_plan(view)
+        if view == DIVISION:
+            quotients = self_quotients(self.x.number, settings)
+            self.python.show(markup.code_block(script.for_division(settings, quotients.x)))
+            self.pictures[view].show(quotients)
+            self.bits.show(findings.bit_by_bit(quotients))
+            return findings.of_division(quotients)
+
+        data = {name: control.value for name, control in self.sliders.items()}
+        if settings.fmt and not settings.fmt.is_narrow:
+            data["dtype"] = "float64"
+        a, b = operands(**data)
+        write = script.for_bracket if view == BRACKET else script.for_error
+        self.python.show(markup.code_block(write(settings, data)))
+        if view == BRACKET:
+            runs = directed_runs(a, b, settings)
+            self.pictures[view].show(runs)
+            return findings.of_bracket(runs)
+        errors = product_error(a, b, data["terms"], settings)
+        self.pictures[view].show(errors)
+        return findings.of_error(errors)
+
+    def _reveal(self, view: str) -> None:
+        for name, group in self.groups.items():
+            reveal(group, name == self.group.value)
+        for name, picture in self.pictures.items():
+            reveal(picture, name == view and not self.as_python.value)
+        reveal(self.bits, view == DIVISION and not self.as_python.value)
+        reveal(self.python, self.as_python.value)
+        reveal(self.product_data, view != DIVISION)
+        reveal(self.division_data, view == DIVISION)
+        self.rounding.disabled = view == BRACKET
+
+    def _show_plan(self, view: str) -> None:
+        settings = self.settings.replace(rounding="PosInf") if view == BRACKET else self.settings
+        try:
+            plan = explain("div" if view == DIVISION else "matmul", settings=settings)
+        except ValueError as error:
+            self.plan.show(markup.marked("bad", "No plan can honour these settings. "), error)
+            raise
+        chain = "" if view == DIVISION else knobs.registry_chain(settings, plan)
+        self.plan.show(_with_notes(plan, view, settings), markup.tag("div", chain, class_="pl-chain"))
+
+
+def _with_notes(plan: Plan, view: str, settings: Settings) -> Plan:
+    """Speak for the controls that the library's plan has no reason to mention."""
+    notes, spoken = [], {reason.field for reason in plan.reasons}
+    if view == BRACKET:
+        notes.append(
+            Reason("rounding", "note", "this view sets the mode itself: PosInf as here, then NegInf")
+        )
+    if why := knobs.intel_only_note(settings):
+        notes.append(Reason("XPU flag", "ignored", why))
+    if "on_ignored" in settings.changed and "on_ignored" not in spoken:
+        notes.append(Reason("on_ignored", "note", "it has nothing to do, since no mode is being dropped"))
+    if settings.framework:
+        notes.append(Reason("framework", "note", f"{settings.framework!r} decides only what is left unset"))
+    if settings.kernel == "elementwise" and view == DIVISION:
+        notes.append(Reason("kernel", "note", "a division is always elementwise"))
+    if view == DIVISION:
+        notes.append(Reason("device", "note", "it chooses only the framework's default division"))
+    return dataclasses.replace(plan, reasons=(*plan.reasons, *notes))
