@@ -12,9 +12,8 @@ _PALE_BLUE = "#d5e9f6"
 class DirectedPlot(Plot):
     def __init__(self, width: int = 640, height: int = 280) -> None:
         super().__init__(width, height)
-        self.axes = axes = self.add_axes(
-            bottom=26, xticks=[], xlabel="the entries of a @ b", ylabel="relative error"
-        )
+        self.axes = axes = self.add_axes(72, bottom=26, xticks=[], ylabel="relative error")
+        axes.set_xlabel("entries of a @ b", loc="left")
         self.up = self.line(axes, "^", color=BLUE, markersize=4.5, label="PosInf result")
         self.down = self.line(axes, "v", color=BLUE, fillstyle="none", markersize=4.5, label="NegInf result")
         self.stems = self.line(axes, color=BLUE, linewidth=0.8)
@@ -29,9 +28,9 @@ class DirectedPlot(Plot):
 
     def show(self, result: DirectedRuns) -> None:
         # Heights count decades above a smallest error, with its sign: a logarithmic scale on both sides.
-        lowest, step = (-9, 3) if result.plan.accumulator.is_narrow else (-18, 6)
-        powers, top = range(lowest + step, 1, step), 2 - lowest
-        names = [f"1e{power}" if power else "1" for power in powers]
+        lowest, step = (-10, 3) if result.plan.accumulator.is_narrow else (-21, 5)
+        powers, top = range(lowest + step, 0, step), -lowest
+        names = [f"1e{power}" for power in powers]
         self.adjust(
             self.axes,
             xlim=(-1, len(result.up)),

@@ -40,8 +40,8 @@ class Panel:
             fields = {**(defaults or {}), **current().changed, **fields}
         self._settings = resolve(settings, fields)
         self._bindings: dict[ipywidgets.Widget, _Binding] = {}
-        self._frame, self._is_updating = 0, False
-        self.status = Readout(lines=2).add_class("pl-current")
+        self._frame, self._is_updating, self._is_stale = 0, False, False
+        self.status = Readout(lines=2).add_class("pl-current").add_class("pl-status")
         self.outcome = "ok"  # or "warning"; "error" for a refusal; "fault" for any other exception
         self.widget = ipywidgets.VBox().add_class("pl-panel")
 
@@ -139,17 +139,17 @@ class Panel:
                     action()
                 finally:
                     self._move_controls()
+                self._is_stale = True
                 finding = self.draw() or ""
+                self._is_stale = False
             except ValueError as error:
                 return "error", markup.join(markup.marked("bad", "Refused. "), error)
             except Exception as error:
                 return "fault", markup.join(markup.marked("bad", f"{type(error).__name__}. "), error)
         if not caught:
             return "ok", markup.escape(finding)
-        texts = dict.fromkeys(str(each.message) for each in caught)
-        return "warning", markup.lines(
-            *(markup.join(markup.marked("warning", "Warning. "), text) for text in texts), finding
-        )
+        warning = markup.join(markup.marked("warning", "Warning. "), caught[0].message)
+        return "warning", markup.lines(warning, finding)
 
     def _move_controls(self) -> None:
         for control, binding in self._bindings.items():
@@ -160,7 +160,7 @@ class Panel:
 
     def _report(self, outcome: str, message: markup.Html) -> None:
         self.outcome, self._frame = outcome, self._frame + 1
-        self._set_class("pl-failed", outcome in ("error", "fault"))
+        self._set_class("pl-failed", self._is_stale)
         state = {label: str(part.value) for label, part in self.controls.items() if part.has_trait("value")}
         # Sent after the views, so a test that sees this frame's number sees its results too.
         marks = {"data_frame": self._frame, "data_outcome": outcome, "data_state": json.dumps(state)}
@@ -175,7 +175,7 @@ class Panel:
         chosen = [
             f"{part.description}: {getattr(part, 'label', '') or part.value}"
             for part in parts
-            if _is_control(part) and part.has_trait("value") and part.description
+            if _is_control(part) and part.has_trait("value") and not _is_navigation(part)
         ]
         readouts = [markup.Html(part.value) for part in parts if isinstance(part, Readout)]
         return markup.lines(*readouts, markup.muted(" · ".join(chosen)))
@@ -206,3 +206,7 @@ def _walk(widget: ipywidgets.Widget, visible_only: bool = False) -> Iterator[Any
 
 def _is_control(widget: ipywidgets.Widget) -> bool:
     return widget.has_trait("disabled") and not isinstance(widget, ipywidgets.HTML | ipywidgets.Label)
+
+
+def _is_navigation(control: ipywidgets.Widget) -> bool:
+    return isinstance(control, ipywidgets.ToggleButton) or "pl-tabs" in control._dom_classes

@@ -55,7 +55,7 @@ class Lab(Panel):
         self.sliders = {
             "terms": slider("Terms, K", lengths, 64, "How many products each entry adds up"),
             "spread": slider("Spread, bits", range(13), 3, "Inputs vary by 2 to this power, either way"),
-            "cancellation": slider("Cancelled digits", range(6), 0, "How many leading digits each sum loses"),
+            "cancellation": slider("Cancelled digits", range(5), 0, "How many leading digits each sum loses"),
         }
         self.x = NumberBox("x", "41")
         self.opening_data = {control: control.value for control in (*self.sliders.values(), self.x)}
@@ -76,7 +76,7 @@ class Lab(Panel):
 
     def _layout(self, opening: Preset) -> list[ipywidgets.Widget]:
         buttons = [
-            self.button(name, functools.partial(self._load, preset), preset.advice)
+            self.button(name, functools.partial(self._load, preset, name), preset.advice)
             for name, preset in presets.PRESETS.items()
         ]
         reset = self.button("Reset", functools.partial(self._load, opening), "Back to the opening state")
@@ -93,9 +93,9 @@ class Lab(Panel):
         top = row(ipywidgets.Label("Five real troubles:"), *buttons, reset).add_class("pl-bar")
         return [top, row(left, right), self.plan]
 
-    def _load(self, preset: Preset) -> None:
+    def _load(self, preset: Preset, title: str = "To begin") -> None:
         self._settings, self.view.value, self.group.value = preset.settings, preset.view, preset.group
-        self.advice.show(preset.advice)
+        self.advice.show(markup.tag("b", f"{title}. "), preset.advice)
         for control, value in self.opening_data.items():
             control.value = value
 
@@ -157,6 +157,8 @@ def _with_notes(plan: Plan, view: str, settings: Settings) -> Plan:
         notes.append(Reason("XPU flag", "ignored", why))
     if "on_ignored" in settings.changed and "on_ignored" not in spoken:
         notes.append(Reason("on_ignored", "note", "it has nothing to do, since no mode is being dropped"))
+    if settings.fmt:
+        notes.append(Reason("fmt", "applied", f"the inputs are stored in {settings.fmt}"))
     if settings.framework:
         notes.append(Reason("framework", "note", f"{settings.framework!r} decides only what is left unset"))
     if settings.kernel == "elementwise" and view == DIVISION:

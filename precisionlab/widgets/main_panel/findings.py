@@ -37,15 +37,15 @@ def of_error(result: ProductError) -> Html:
 
 
 def of_bracket(result: DirectedRuns) -> Html:
-    missed, recipe = int(result.missed.sum()), result.plan.recipe
+    missed = int(result.missed.sum())
     if not missed:
         why = "The exact value lies between them every time."
     elif result.plan.dropped:
         why = f"The bracket has collapsed: the two runs agree on {result.collapsed.sum()} entries."
-    elif not np.isfinite(result.up + result.down).all():
+    elif not np.isfinite([result.down, result.up]).all():
         why = "Some entries overflowed."
     else:
-        why = f"The mode steers the sums, but not the rounding of the inputs to {recipe.operand.fmt}."
+        why = "The mode steers the sums, but not the rounding of the inputs."
     return markup.lines(
         join(
             "NegInf and PosInf miss the exact value in ",

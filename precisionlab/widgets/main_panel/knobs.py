@@ -99,9 +99,8 @@ def registry_chain(settings: Settings, plan: Plan) -> markup.Html:
         return markup.tag("span", content, class_="pl-link")
 
     links = markup.join(*(link(cell, registry.stored[cell]) for cell in cells), separator=" → ")
-    if obeys_flag:
-        return markup.join(links, " │ ", link(XPU_FLAG, registry.get(XPU_FLAG)))
-    return links
+    flag = ["; apart from these, ", link(XPU_FLAG, registry.get(XPU_FLAG))] if obeys_flag else []
+    return markup.join(markup.muted("Registry: "), links, *flag)
 
 
 def intel_only_note(settings: Settings) -> str:

@@ -35,7 +35,7 @@ PRESETS = {
         Settings(division="full"),
         DIVISION,
         DEVICE,
-        "This is how JAX divides on a real H100. Type a marked number as x, then set Division to ieee.",
+        "On a real H100, JAX uses “full” division. Type a marked number as x, then set Division to ieee.",
     ),
     "TF32 rounding": Preset(
         Settings(device="xehpc", precision="tf32"),

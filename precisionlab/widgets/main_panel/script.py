@@ -18,9 +18,10 @@ def _literal(value: object) -> str:
 def _script(settings: Settings, imports: list[str], data: str, *body: str) -> str:
     """`body` runs in a scope, with KEY standing where stochastic rounding needs its key."""
     is_random = key_for(settings) is not None
-    fields = ", ".join(f"{name}={_literal(value)}" for name, value in settings.changed.items())
+    fields = "".join(f"\n    {name}={_literal(value)}," for name, value in settings.changed.items())
     head = [*["import jax"] * is_random, "import precisionlab as pl", *imports, "", data]
-    lines = [*head, f"with pl.using(pl.Settings({fields})):", *(f"    {line}" for line in body)]
+    scope = ["settings = pl.Settings(" + (fields and f"{fields}\n") + ")", "with pl.using(settings):"]
+    lines = [*head, *scope, *(f"    {line}" for line in body)]
     return "\n".join(lines).replace(", KEY", ", key=jax.random.key(0)" * is_random)
 
 
