@@ -7,7 +7,9 @@ from precisionlab.analysis.bounds import error_bound
 from precisionlab.analysis.brackets import bracket
 from precisionlab.analysis.census import self_division_census
 from precisionlab.analysis.exact import exact_matmul, matmul_error
+from precisionlab.analysis.identification import identify
 from precisionlab.analysis.interval import Interval
+from precisionlab.analysis.probing import probe
 from precisionlab.analysis.solve import NotVerified, verified_solve
 from precisionlab.compute.elementwise import add, div, fma, mul, round_to, sqrt, sub
 from precisionlab.compute.products import matmul, mma, sum
@@ -18,6 +20,8 @@ from precisionlab.controls.registry import Registry
 from precisionlab.controls.scope import current, fpmode, using
 from precisionlab.controls.settings import Settings
 from precisionlab.floats.formats import Format
+from precisionlab.programs.blaming import blame
+from precisionlab.programs.emulation import emulate
 
 __all__ = [
     "Format",
@@ -30,18 +34,22 @@ __all__ = [
     "Settings",
     "add",
     "backends",
+    "blame",
     "bracket",
     "current",
     "div",
+    "emulate",
     "error_bound",
     "exact_matmul",
     "explain",
     "fma",
     "fpmode",
+    "identify",
     "matmul",
     "matmul_error",
     "mma",
     "mul",
+    "probe",
     "round_to",
     "self_division_census",
     "sqrt",

@@ -2,11 +2,17 @@
 
 import functools
 import math
+import os
+import shutil
+import subprocess
+import sys
+import textwrap
 from fractions import Fraction
 from pathlib import Path
 
 import gmpy2
 import numpy as np
+import pytest
 
 from precisionlab.floats.formats import as_format
 
@@ -100,3 +106,17 @@ def hostile(rng, fmt, shape):
     digits >>= np.maximum(fmt.min_exponent - exponent, 0)
     values = np.ldexp(digits.astype(float), np.maximum(exponent, fmt.min_exponent) - bits)
     return (np.minimum(values, fmt.largest) * rng.choice([-1, 1], shape)).astype(fmt.carrier)
+
+
+def require_tool(name):
+    """The path of a program. A user may lack it, but CI must not."""
+    path = shutil.which(name)
+    if path is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
+    return path
+
+
+def run_python(source):
+    """Run code that needs a process of its own."""
+    result = subprocess.run([sys.executable, "-c", textwrap.dedent(source)], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr

@@ -12,6 +12,7 @@ from precisionlab.compute.execution import make_plan, run
 from precisionlab.compute.operands import read
 from precisionlab.compute.shapes import as_matrices, product_shape
 from precisionlab.compute.splitting import WORD_PAIRS, split_into_words
+from precisionlab.controls.keywords import checks_keywords
 from precisionlab.controls.plan import Recipe
 from precisionlab.controls.scope import resolve
 from precisionlab.controls.settings import Settings
@@ -21,6 +22,7 @@ from precisionlab.floats.formats import FP64
 from precisionlab.floats.modes import Rounding, Target
 
 
+@checks_keywords
 def error_bound(a: Any, b: Any, *, key: Any = None, settings: Settings | None = None, **fields: Any) -> Any:
     """A float64 bound, proved for each entry: |pl.matmul(a, b) - exact| <= bound.
 
@@ -112,7 +114,7 @@ def accumulation_error(terms: jax.Array, depth: int, recipe: Recipe, any_order: 
     else:
         within = upward.compose(unit_roundoff(result), _chain_error(in_chunk - 1, depth, result))
 
-    if recipe.combine == "pairwise" and not any_order:
+    if recipe.combine != "sequential" and not any_order:
         levels = sum((chunks > 2**level for level in range(depth.bit_length())), jnp.zeros_like(terms))
         between = upward.repeat(unit_roundoff(result), levels, 64)
     else:
@@ -148,9 +150,11 @@ def _bound(a: _Operand, b: _Operand, recipe: Recipe, any_order: bool) -> jax.Arr
         mass += recipe.passes * chunks * result.fmt.smallest_normal
     if any_order or not recipe.tensor_core:
         # Only a step with a product in it can err by underflow, unless subnormal sums are flushed too.
-        each = 3 * result.fmt.smallest_normal if result.flush_to_zero else result.fmt.smallest_subnormal
-        halved = result.rounding.is_nearest and not result.flush_to_zero
-        underflow = recipe.passes * terms * max(each / (2 if halved else 1), upward.TINY)
+        steps, each = terms, result.fmt.smallest_subnormal / (2 if result.rounding.is_nearest else 1)
+        if result.flush_to_zero:
+            steps = terms * (1 if recipe.fused and not any_order else 2) + chunks
+            each = result.fmt.smallest_normal
+        underflow = recipe.passes * steps * max(each, upward.TINY)
     mass += underflow
 
     summing = accumulation_error(terms, depth, recipe, any_order) * mass

@@ -11,6 +11,7 @@ from precisionlab.compute.execution import run, with_storage_format
 from precisionlab.compute.operands import read
 from precisionlab.compute.shapes import as_matrices, product_shape
 from precisionlab.compute.splitting import multiply
+from precisionlab.controls.keywords import checks_keywords
 from precisionlab.controls.plan import Recipe
 from precisionlab.controls.planner import plan_for
 from precisionlab.controls.scope import resolve
@@ -21,6 +22,7 @@ from precisionlab.floats.modes import Rounding, Target
 from precisionlab.floats.names import choose
 
 
+@checks_keywords
 def bracket(
     a: Any,
     b: Any,

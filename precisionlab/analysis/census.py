@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from precisionlab.compute.elementwise import div, round_to
+from precisionlab.controls.keywords import checks_keywords
 from precisionlab.controls.scope import resolve
 from precisionlab.controls.settings import Settings
 from precisionlab.floats.formats import as_format
@@ -38,6 +39,7 @@ class Census:
         )
 
 
+@checks_keywords
 def self_division_census(
     fmt: Any = None, *, key: Any = None, settings: Settings | None = None, **fields: Any
 ) -> Census:

@@ -1,6 +1,5 @@
 """The exact product, by integer arithmetic on the host."""
 
-import functools
 import math
 from fractions import Fraction
 from typing import Any
@@ -11,18 +10,21 @@ import numpy as np
 from precisionlab.compute.execution import deliver, is_traced, run
 from precisionlab.compute.operands import Operand, exact_value, read
 from precisionlab.compute.shapes import as_matrices, check_result_shape, product_shape
+from precisionlab.controls.keywords import checks_keywords
 from precisionlab.controls.scope import current
 from precisionlab.floats.conversion import convert
 from precisionlab.floats.formats import FP64
 from precisionlab.floats.modes import Target
 
 
+@checks_keywords
 def exact_matmul(a: Any, b: Any) -> Any:
     """The exact product of the values given, rounded once to float64."""
     operands = read("a", a), read("b", b)
     return _run_on_host(operands, product_shape(*operands, current().size_limit))
 
 
+@checks_keywords
 def matmul_error(observed: Any, a: Any, b: Any) -> Any:
     """`observed` minus the exact a @ b. The subtraction is exact too, so it can judge fp64 results."""
     operands = read("a", a), read("b", b), read("observed", observed)
@@ -64,11 +66,12 @@ def _compute(*arrays: Any) -> np.ndarray:
         else:
             exact, exponents = as_matrices(_multiply_in_slices, a, b)
         special = np.matmul(a_special, b_special)
+        difference = np.frompyfunc(_rounded_difference, 3, 1)
         if observed:
             value, value_special = observed[0]
-            result, special = _rounded_difference(value, exact, exponents), value_special - special
+            result, special = difference(value, exact, exponents), value_special - special
         else:
-            result = _rounded_difference(0, -exact, exponents)
+            result = difference(0, -exact, exponents)
         return np.where(np.isfinite(special), np.asarray(result, np.float64), special)
 
 
@@ -120,7 +123,6 @@ def _multiply_in_slices(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.nd
     return total, exponents
 
 
-@functools.partial(np.frompyfunc, nin=3, nout=1)
 def _rounded_difference(value: Any, digits: Any, exponent: int) -> float:
     """value - digits * 2**exponent, rounded to the nearest float64."""
     (top, bottom), (digits_top, digits_bottom) = value.as_integer_ratio(), digits.as_integer_ratio()

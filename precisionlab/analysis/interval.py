@@ -156,8 +156,8 @@ class Interval:
     __le__ = functools.partialmethod(_compare, true_for="<=")
     __gt__ = functools.partialmethod(_compare, true_for=">")
     __ge__ = functools.partialmethod(_compare, true_for=">=")
-    __eq__ = functools.partialmethod(_compare, true_for="=")  # type: ignore[assignment]
-    __ne__ = functools.partialmethod(_compare, true_for="<>")  # type: ignore[assignment]
+    __eq__ = functools.partialmethod(_compare, true_for="=")
+    __ne__ = functools.partialmethod(_compare, true_for="<>")
 
     def __bool__(self) -> bool:
         return bool(self != 0)
@@ -172,11 +172,11 @@ class Interval:
             return f"Interval({', '.join(map(repr, self._leaves))})"
         lo, hi = np.asarray(self.lo), np.asarray(self.hi)
         # Each end prints with the fewest digits that name it uniquely in its dtype.
-        style = {"int": lambda index: f"[{lo.flat[index]!s}, {hi.flat[index]!s}]"}
+        style: Any = {"int": lambda index: f"[{lo.flat[index]!s}, {hi.flat[index]!s}]"}
         positions = np.arange(lo.size).reshape(lo.shape)
         entries = np.array2string(
             positions, formatter=style, separator=", ", prefix="Interval(", threshold=36
-        )  # type: ignore[call-overload]
+        )
         return f"Interval({entries})"
 
 

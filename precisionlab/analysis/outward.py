@@ -79,5 +79,5 @@ def operate(symbol: str, a: Ends, b: Ends, operand_fmt: Format, fmt: Format) -> 
     down = Arithmetic(common_format(operand_fmt, fmt), Target(fmt, Rounding.NegInf))
     mirrored = negate(a), negate(b) if symbol == "+" else b
     both = jax.tree.map(lambda x, y: jnp.stack([x, y]), (a, b), mirrored)
-    lo, minus_hi = jax.lax.map(lambda pair: _LOWER_ENDS[symbol](*pair, down), both)
+    lo, minus_hi = jax.lax.map(lambda pair: _LOWER_ENDS[symbol](pair[0], pair[1], down), both)
     return lo, -minus_hi

@@ -14,12 +14,14 @@ from precisionlab.analysis.interval import Interval
 from precisionlab.compute.elementwise import round_to
 from precisionlab.compute.execution import is_traced
 from precisionlab.compute.operands import Operand, read
+from precisionlab.controls.keywords import checks_keywords
 
 
 class NotVerified(ArithmeticError):
     """No proof was found. The matrix is singular, or too near to it for float64."""
 
 
+@checks_keywords
 def verified_solve(a: Any, b: Any) -> Interval:
     """A float64 interval that is proved to hold the solution of a @ x = b, or `NotVerified`.
 

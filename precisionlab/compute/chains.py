@@ -48,7 +48,8 @@ def accumulate(a: jax.Array, b: jax.Array, start: jax.Array, recipe: Recipe, key
     arithmetic = Arithmetic(common_format(operand_fmt, result.fmt), result)
 
     def unfused(a: jax.Array, b: jax.Array, total: jax.Array, key: Any) -> jax.Array:
-        return arithmetic.add(arithmetic.mul(*jnp.broadcast_arrays(a, b), fold(key, 0)), total, fold(key, 1))
+        a, b = jnp.broadcast_arrays(a, b)
+        return arithmetic.add(arithmetic.mul(a, b, fold(key, 0)), total, fold(key, 1))
 
     def general() -> jax.Array:
         return chain(a, b, start, arithmetic.fma if recipe.fused else unfused, key)

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from precisionlab.compute.execution import check_key, make_plan, run, store, straight_through
 from precisionlab.compute.operands import read
 from precisionlab.compute.shapes import broadcast_shape
+from precisionlab.controls.keywords import checks_keywords
 from precisionlab.controls.plan import Recipe
 from precisionlab.controls.scope import resolve
 from precisionlab.controls.settings import Settings
@@ -35,6 +36,7 @@ _IDEAL: dict[str, Callable[..., jax.Array]] = {
 }
 
 
+@checks_keywords
 def round_to(
     x: Any,
     fmt: Any,
@@ -96,21 +98,25 @@ def _operate(op: str, values: tuple[Any, ...], key: Any, settings: Settings) -> 
     return run(apply, operands, key=check_key(key, recipe.is_stochastic), op=op, recipe=recipe)
 
 
+@checks_keywords
 def add(a: Any, b: Any, *, key: Any = None, settings: Settings | None = None, **fields: Any) -> Any:
     """a + b, correctly rounded."""
     return _operate("add", (a, b), key, resolve(settings, fields))
 
 
+@checks_keywords
 def sub(a: Any, b: Any, *, key: Any = None, settings: Settings | None = None, **fields: Any) -> Any:
     """a - b, correctly rounded."""
     return _operate("sub", (a, b), key, resolve(settings, fields))
 
 
+@checks_keywords
 def mul(a: Any, b: Any, *, key: Any = None, settings: Settings | None = None, **fields: Any) -> Any:
     """a * b, correctly rounded."""
     return _operate("mul", (a, b), key, resolve(settings, fields))
 
 
+@checks_keywords
 def div(
     a: Any,
     b: Any,
@@ -130,11 +136,13 @@ def div(
     return _operate(op, (a, b), key, resolve(settings, fields).replace(division="ieee"))
 
 
+@checks_keywords
 def sqrt(a: Any, *, key: Any = None, settings: Settings | None = None, **fields: Any) -> Any:
     """The square root, correctly rounded."""
     return _operate("sqrt", (a,), key, resolve(settings, fields))
 
 
+@checks_keywords
 def fma(a: Any, b: Any, c: Any, *, key: Any = None, settings: Settings | None = None, **fields: Any) -> Any:
     """a * b + c, rounded once."""
     return _operate("fma", (a, b, c), key, resolve(settings, fields))

@@ -41,7 +41,7 @@ def with_storage_format(settings: Settings, *operands: Operand) -> Settings:
 def make_plan(op: str, settings: Settings, *operands: Operand) -> Plan:
     """The plan for these operands, once `on_ignored` has had its say."""
     plan = plan_for(op, with_storage_format(settings, *operands))
-    plan.enforce(stacklevel=3)
+    plan.enforce(stacklevel=4)
     return plan
 
 

@@ -63,6 +63,7 @@ def read(name: str, value: Any) -> Operand:
         return _read_tensor(name, value)
     if np.ma.is_masked(value):
         raise TypeError(f"`{name}` has masked entries, which have no value. Pass {name}.filled(...).")
+    array: Any
     if isinstance(value, jax.Array):
         array, adapts = value, getattr(value, "weak_type", False)
     elif isinstance(value, list | tuple) or not hasattr(value, "dtype"):
@@ -71,7 +72,7 @@ def read(name: str, value: Any) -> Operand:
         array, adapts = np.asarray(value), False
 
     dtype = array.dtype
-    if dtype == object:
+    if dtype.kind == "O":
         strangers = (x for x in array.flat if not isinstance(x, numbers.Real | decimal.Decimal | np.bool_))
         for stranger in strangers:
             raise TypeError(f"`{name}` must hold real numbers, but holds {stranger!r}. {_remedy(stranger)}")
@@ -79,8 +80,8 @@ def read(name: str, value: Any) -> Operand:
     if jnp.issubdtype(dtype, jnp.floating):
         fmt = DTYPE_FORMATS.get(dtype if dtype.isnative else dtype.newbyteorder("="))
         return Operand(name, array, fmt, adapts)
-    if (jnp.issubdtype(dtype, jnp.integer) and dtype.kind != "m") or dtype == bool:
-        return Operand(name, array, None)
+    if (jnp.issubdtype(dtype, jnp.integer) and dtype.kind != "m") or dtype.kind == "b":
+        return Operand(name, array, None, adapts)
     raise TypeError(f"`{name}` must hold real numbers, not {dtype}. {_remedy(dtype)}")
 
 

@@ -1,7 +1,9 @@
 """The two ways in which libraries cut a product up: along k, and along the bits of the operands."""
 
 import dataclasses
-from typing import Any
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +17,8 @@ from precisionlab.floats.bits import widen
 from precisionlab.floats.conversion import convert
 from precisionlab.floats.modes import Rounding
 from precisionlab.floats.rounding import fold
+
+Sum = TypeVar("Sum")
 
 # For each number of passes: which word of a meets which word of b, the smallest products first.
 WORD_PAIRS = {
@@ -38,13 +42,31 @@ def split_into_words(x: jax.Array, recipe: Recipe, key: Any = None) -> list[jax.
     return [jnp.where(jnp.isfinite(x), words[0], widen(x)), *words[1:]]
 
 
-def _merges(count: int, combine: str) -> np.ndarray:
-    """For each chunk, how many finished sums are added to it, from the top of a stack."""
+def combine_chunks(sums: list[Sum], combine: str, add: Callable[[Sum, Sum], Sum]) -> Sum:
+    """Add up the chunks' sums in the order that `combine` names."""
     if combine == "sequential":
-        return np.minimum(np.arange(count), 1)
-    # Like carries in a binary counter, but the last chunk gathers up all that is left.
-    merges = [((index + 1) & ~index).bit_length() - 1 for index in range(count - 1)]
-    return np.array([*merges, (count - 1).bit_count()])
+        return functools.reduce(add, sums)
+    if combine == "pairwise":
+        while len(sums) > 1:
+            sums = [functools.reduce(add, sums[i : i + 2]) for i in range(0, len(sums), 2)]
+        return sums[0]
+    # XLA's GPU reduction deals the chunks out to lanes, four at most to each, then folds the lanes in half.
+    count = 1 << ((len(sums) - 1) // 4).bit_length()
+    lanes = [combine_chunks(sums[lane::count], "pairwise", add) for lane in range(count)]
+    while half := len(lanes) // 2:
+        lanes = [add(first, second) for first, second in zip(lanes[:half], lanes[half:], strict=True)]
+    return lanes[0]
+
+
+def _schedule(count: int, combine: str) -> np.ndarray:
+    """The order as a stack machine's program: each row pushes a chunk, and then does some additions."""
+
+    def add(first: list[list[int]], second: list[list[int]]) -> list[list[int]]:
+        first.extend(second)
+        first[-1][1] += 1
+        return first
+
+    return np.array(combine_chunks([[[index, 0]] for index in range(count)], combine, add))
 
 
 def _sum_in_chunks(a: jax.Array, b: jax.Array, recipe: Recipe, key: Any) -> jax.Array:
@@ -69,8 +91,9 @@ def _sum_in_chunks(a: jax.Array, b: jax.Array, recipe: Recipe, key: Any) -> jax.
 
     # The filler is the zero whose addition changes nothing, not even another zero's sign.
     filler = 0.0 if recipe.result.rounding == Rounding.NegInf else -0.0
-    stack = jnp.zeros((count.bit_length() if recipe.combine == "pairwise" else 1, *start.shape))
-    chunks = in_chunks(a, filler), in_chunks(b, 0.0), _merges(count, recipe.combine), jnp.arange(count)
+    order, merges = _schedule(count, recipe.combine).T
+    stack = jnp.zeros((np.max(np.cumsum(1 - merges)), *start.shape))
+    chunks = in_chunks(a, filler)[order], in_chunks(b, 0.0)[order], merges, order
     return lax.scan(step, (stack, jnp.int64(0)), chunks)[0][0][0]
 
 

@@ -117,5 +117,6 @@ class Plan:
         )
         return (
             f'<div class="precisionlab-plan" style="line-height:1.4"><b>{html.escape(self._headline)}</b>'
-            f'<ol style="list-style:none;margin:2px 0 0;padding-left:1.2em;text-indent:-1.2em">{links}</ol></div>'
+            f'<ol style="list-style:none;margin:2px 0 0;padding-left:1.2em;text-indent:-1.2em">'
+            f"{links}</ol></div>"
         )

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 from typing import Any
 
+from precisionlab.controls.keywords import checks_keywords
 from precisionlab.controls.plan import Plan, Reason, Recipe
 from precisionlab.controls.product_planner import (
     ProductPlanner,
@@ -32,6 +33,11 @@ _OUT_OF_REACH = {
     "combine": "there are no chunks to combine",
     "division": "it governs only div",
 }
+_ORDERS = {
+    "sequential": "in order",
+    "pairwise": "in pairs, neighbours first",
+    "strided": "in strided pairs, as XLA reduces on a GPU",
+}
 _DIVISIONS = {
     "ieee": "the exact quotient, rounded once",
     "reciprocal": "a times the rounded 1 / b, which rounds twice",
@@ -40,6 +46,7 @@ _DIVISIONS = {
 }
 
 
+@checks_keywords
 def explain(op: str = "matmul", *, settings: Settings | None = None, **fields: Any) -> Plan:
     """The plan that `op` runs under these settings, with the reason for each choice.
 
@@ -109,6 +116,5 @@ def _choose_summation(plan: Plan, settings: Settings) -> Plan:
     if settings.chunk is None:
         return _extend(plan, reasons)
     reasons.append(Reason("chunk", "applied", f"each {settings.chunk} terms are summed from zero"))
-    order = "in pairs, neighbours first" if settings.combine == "pairwise" else "in order"
-    reasons.append(Reason("combine", "applied", f"the chunks are added {order}"))
+    reasons.append(Reason("combine", "applied", f"the chunks are added {_ORDERS[settings.combine]}"))
     return _extend(plan, reasons, chunk=settings.chunk, combine=settings.combine)

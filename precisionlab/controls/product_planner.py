@@ -211,8 +211,9 @@ class ProductPlanner:
             self.say(name, "ignored", f"the tile kernel takes no fpmode, so {name}={value!r} is dropped")
         self.say("on_ignored", "applied", f"{settings.on_ignored!r}: {outcome[settings.on_ignored]}")
         return (
-            f"kernel='tile' takes no fpmode, so {self.op} would drop {_as_keywords(self.fpmode)}. Use kernel='auto' "
-            "or kernel='elementwise' to have it honoured, or on_ignored='ignore' to accept the loss."
+            f"kernel='tile' takes no fpmode, so {self.op} would drop {_as_keywords(self.fpmode)}. "
+            "Use kernel='auto' or kernel='elementwise' to have it honoured, or on_ignored='ignore' to "
+            "accept the loss."
         )
 
 

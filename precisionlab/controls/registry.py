@@ -132,8 +132,9 @@ class Registry:
             ]
         if at_odds:
             raise RuntimeError(
-                f"{knob} cannot be read: it would say {value!r}, but {at_odds[0]} is {self.get(at_odds[0])!r}. "
-                "The legacy flags and the fp32_precision cells have been mixed. Use only the cells."
+                f"{knob} cannot be read: it would say {value!r}, but {at_odds[0]} is "
+                f"{self.get(at_odds[0])!r}. The legacy flags and the fp32_precision cells have been mixed. "
+                "Use only the cells."
             )
         return value
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 
+from precisionlab.controls.keywords import checks_keywords
 from precisionlab.controls.settings import Settings
 
 _DEFAULT = Settings()
@@ -50,6 +51,7 @@ def using(settings: Settings | None = None, **fields: Any) -> Iterator[Settings]
         yield current()
 
 
+@checks_keywords
 def fpmode(rounding: str | None = None, flush_to_zero: bool | None = None) -> Any:
     """cuTile's `@fpmode`: a scope for the rounding mode and flushing. An omitted option is inherited."""
     options = {"rounding": rounding, "flush_to_zero": flush_to_zero}

@@ -20,7 +20,7 @@ CHOICES = {
     "isa_policy": tuple(isa.POLICIES),
     "kernel": ("auto", "tile", "elementwise"),
     "on_ignored": ("raise", "warn", "ignore"),
-    "combine": ("sequential", "pairwise"),
+    "combine": ("sequential", "pairwise", "strided"),
     "division": ("ieee", "reciprocal", "approx", "full"),
 }
 
@@ -57,7 +57,7 @@ class Settings:
     def __post_init__(self) -> None:
         for name, read in _READERS.items():
             value = getattr(self, name)
-            if value is not None or _DEFAULTS[name] is not None:
+            if value is not None or FIELDS[name] is not None:
                 object.__setattr__(self, name, read(name, value))
         object.__setattr__(self, "isa", isa.parse(self.isa, self.isa_policy))
 
@@ -68,7 +68,7 @@ class Settings:
     @property
     def changed(self) -> dict[str, Any]:
         """The fields that differ from their defaults."""
-        return {name: getattr(self, name) for name in _DEFAULTS if getattr(self, name) != _DEFAULTS[name]}
+        return {name: getattr(self, name) for name in FIELDS if getattr(self, name) != FIELDS[name]}
 
     def __repr__(self) -> str:
         return f"Settings({', '.join(f'{name}={value!r}' for name, value in self.changed.items())})"
@@ -76,8 +76,8 @@ class Settings:
 
 def _check_names(names: Iterable[str]) -> None:
     for name in names:
-        if name not in _DEFAULTS:
-            raise TypeError(f"Unknown setting `{name}`. {suggest(name, _DEFAULTS)}")
+        if name not in FIELDS:
+            raise TypeError(f"Unknown setting `{name}`. {suggest(name, FIELDS)}")
 
 
 def _read_count(name: str, value: object) -> int:
@@ -94,7 +94,8 @@ def _read_registry(name: str, value: object) -> Registry:
     return value
 
 
-_DEFAULTS = {field.name: field.default for field in dataclasses.fields(Settings)}
+# Each field, with its default.
+FIELDS = {field.name: field.default for field in dataclasses.fields(Settings)}
 _READERS: dict[str, Callable[[str, Any], Any]] = {
     "device": lambda _, value: as_device(value).name,
     "registry": _read_registry,

@@ -2,7 +2,7 @@
 
 import math
 from fractions import Fraction
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -121,7 +121,11 @@ def _overflow(rounded: jax.Array, x: jax.Array, target: Target) -> jax.Array:
     if target.saturate or fmt.specials == "none":
         return jnp.minimum(rounded, largest)
     negative = jnp.signbit(x)
-    inward = {Rounding.Zero: np.True_, Rounding.PosInf: negative, Rounding.NegInf: ~negative}
+    inward: dict[Rounding, Any] = {
+        Rounding.Zero: np.True_,
+        Rounding.PosInf: negative,
+        Rounding.NegInf: ~negative,
+    }
     stays_finite = inward.get(target.rounding, np.False_) & ~jnp.isinf(x)
     beyond = pattern(math.inf if fmt.specials == "ieee" else math.nan, x.dtype)
     return jnp.where(rounded > largest, jnp.where(stays_finite, largest, beyond), rounded)

@@ -128,8 +128,8 @@ def sqrt(a: jax.Array) -> Extended:
     root -= excess(root) < 0
     # Only stochastic rounding looks at how large the remainder is, and 32 bits of it are plenty.
     remainder = jnp.minimum(excess(root) / (2.0 * root) * 2.0**32, 2.0**32 - 1).astype(jnp.uint64)
-    digits = Long(root.astype(jnp.uint64), remainder << 32 | (excess(root) != 0))
-    ordinary = _pack(jnp.signbit(a), digits, (exponent >> 1) - 29 - 64)
+    long_root = Long(root.astype(jnp.uint64), remainder << 32 | (excess(root) != 0))
+    ordinary = _pack(jnp.signbit(a), long_root, (exponent >> 1) - 29 - 64)
 
     special = jnp.sqrt(sign_or_special(a))
     return _override(special != 1, special, ordinary)

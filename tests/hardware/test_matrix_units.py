@@ -10,6 +10,7 @@ from judges import assert_same_bits, hopper
 import precisionlab as pl
 
 TILES = [name.removesuffix("/d") for name in hopper() if name.endswith("/d")]
+XLA_SPLIT = {"chunk": 32, "combine": "strided"}
 VECTORS = os.environ.get("PRECISIONLAB_VECTORS")
 PUBLIC_SETS = [
     f"{device}_{formats}"
@@ -65,6 +66,13 @@ def test_public_recordings(name):
         ("64x64x64/jax_highest", {}),
         ("64x64x64/torch_ieee", {}),
         ("256x128x256/torch_ieee", {}),
+        ("256x128x256/jax_highest", {"chunk": 32, "combine": "pairwise"}),
+        ("128x512x128/torch_ieee", {"chunk": 64}),
+        ("128x512x128/jax_default", {"precision": "tf32", "operand_rounding": "rna", **XLA_SPLIT}),
+        ("128x512x128/jax_bf16", {"precision": "bf16", **XLA_SPLIT}),
+        ("128x512x128/jax_highest", XLA_SPLIT),
+        ("96x200x40/jax_bf16", {"precision": "bf16", **XLA_SPLIT}),
+        ("96x200x40/torch_ieee", {"chunk": 16}),
     ],
 )
 def test_whole_library_products(name, fields):

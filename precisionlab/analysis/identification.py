@@ -1,0 +1,179 @@
+"""Name the arithmetic behind a product, or say whether rounding can explain it at all."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from precisionlab.analysis import search
+from precisionlab.analysis.tolerance import compare, describe_worst, read_product
+from precisionlab.compute.elementwise import round_to
+from precisionlab.compute.operands import Operand, storage_format
+from precisionlab.compute.products import matmul
+from precisionlab.controls.keywords import checks_keywords
+from precisionlab.controls.planner import plan_for
+from precisionlab.controls.scope import current
+from precisionlab.controls.settings import Settings
+from precisionlab.floats.formats import FP64
+from precisionlab.hardware.devices import DEVICES
+
+# Each finalist is compiled and run on the whole product.
+_MOST_FINALISTS = 6
+
+
+@dataclasses.dataclass(frozen=True)
+class Candidate:
+    """`pl.matmul(a, b, settings=settings)` has the observed bits in a share `match` of its entries."""
+
+    settings: Settings
+    match: float
+    description: str = dataclasses.field(repr=False)
+
+    def __str__(self) -> str:
+        return self.description
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Identification(Sequence[Candidate]):
+    """Candidates, best first. Print it for the verdict in words."""
+
+    candidates: tuple[Candidate, ...]
+    family: Settings  # the operand format and rounding that come closest
+    within_bound: bool  # whether rounding in that family can explain every entry
+    verdict: str
+
+    @property
+    def is_exact(self) -> bool:
+        return self[0].match == 1
+
+    @property
+    def ties(self) -> tuple[Candidate, ...]:
+        """The best candidate, and all that match as many entries."""
+        return tuple(candidate for candidate in self if candidate.match == self[0].match)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.candidates[index]
+
+    def __len__(self) -> int:
+        return len(self.candidates)
+
+    def __repr__(self) -> str:
+        return self.verdict
+
+
+@checks_keywords
+def identify(a: Any, b: Any, observed: Any, *, progress: bool = True) -> Identification:
+    """Search devices, formats, operand roundings and cuts of K for the bits of `observed`."""
+    from tqdm.auto import tqdm  # in a notebook this loads ipywidgets, so it must wait until now
+
+    operands = read_product(observed, a, b, current())
+    data = _as_stacks(*operands)
+    sample, wider_sample = data.sample(4, 8), data.sample(32, 32)
+    families = search.families(storage_format(*operands[1:]), data)
+
+    with tqdm(total=len(families), desc="Reading operands", leave=False, disable=not progress) as bar:
+
+        def counted(items: Sequence[Any], stage: str) -> Any:
+            bar.set_description(stage)
+            bar.reset(len(items))
+            for item in items:
+                yield item
+                bar.update()
+
+        distances = [search.distance(family, wider_sample) for family in counted(families, "Operand formats")]
+        plausible = [
+            family for family, gap in zip(families, distances, strict=True) if gap <= 3 * min(distances)
+        ]
+        trials: list[tuple[int, list[Settings]]] = []
+        # Split precisions are rare and slow to compile, so they wait until nothing else has matched.
+        for stage, tried in (("Matrix units", plausible), ("Split precisions", search.splits(plausible))):
+            for group in counted([group for family in tried for group in search.units(family, data)], stage):
+                cuts = search.try_cuts(group[0], sample)
+                trials += [(count, [settings.replace(**cut) for settings in group]) for count, cut in cuts]
+            if perfect := sum(count == sample.observed.size for count, _ in trials):
+                break
+        trials.sort(key=lambda trial: (-trial[0], trial[1][0].chunk is not None))
+        finalists = [group for _, group in trials[: min(max(perfect, 1), _MOST_FINALISTS)]]
+        scores = [
+            data.matches(matmul(data.a, data.b, settings=group[0]))
+            for group in counted(finalists, "Finalists")
+        ]
+
+    total = data.observed.size
+    candidates = tuple(
+        Candidate(settings, score / total, f"{_describe(group)}: {score} of {total} entries")
+        for score, group in sorted(zip(scores, finalists, strict=True), key=lambda pair: -pair[0])
+        for settings in group
+    )
+    if candidates[0].match == 1:
+        family = candidates[0].settings.replace(chunk=None, combine="sequential")
+        return Identification(candidates, family, True, _exact_verdict(candidates, perfect - len(finalists)))
+    # A bug moves the result away from every family alike. Then the most precise one must answer for it.
+    family = next(
+        family for family, gap in zip(families, distances, strict=True) if gap <= 1.1 * min(distances)
+    )
+    return _without_exact_match(candidates, family, operands)
+
+
+def _as_stacks(observed: Operand, a: Operand, b: Operand) -> search.Data:
+    if 0 in (*observed.shape, a.shape[-1]):
+        raise ValueError(
+            "The product is empty, so there is nothing to identify. Pass `a` and `b` with entries."
+        )
+    left, right, result = (np.asarray(x.array) for x in (a, b, observed))
+    left, right, result = (
+        round_to(x, FP64) if x.dtype == object else x.astype(float) for x in (left, right, result)
+    )
+    left, right = np.atleast_2d(left), right[:, None] if right.ndim == 1 else right
+    batch = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
+    left, right = (np.broadcast_to(x, batch + x.shape[-2:]).reshape(-1, *x.shape[-2:]) for x in (left, right))
+    return search.Data(left, right, result.reshape(math.prod(batch), left.shape[1], -1), observed.fmt or FP64)
+
+
+def _describe_operands(settings: Settings) -> str:
+    name = (settings.precision or str(settings.fmt)).upper()
+    return (
+        f"{name}, operands rounded {settings.operand_rounding.phrase}" if settings.operand_rounding else name
+    )
+
+
+def _describe(group: list[Settings]) -> str:
+    settings, plan = group[0], plan_for("matmul", group[0])
+    unit = " or ".join(DEVICES[each.device].architecture for each in group) + " unit"
+    if not plan.recipe.tensor_core:
+        chain = "an FMA chain" if settings.fma else "separate multiplies and adds"
+        unit = f"{chain} (as on the {unit})" if plan.uses_matrix_unit else chain
+    accumulator = f", {settings.accumulator} accumulator" if settings.accumulator else ""
+    cut = f"K in chunks of {settings.chunk}" if settings.chunk else "K in one chain"
+    order = {"pairwise": ", added pairwise", "strided": ", added in strided pairs"}.get(settings.combine, "")
+    return f"{_describe_operands(settings)}, {unit}{accumulator}, {cut}{order}"
+
+
+def _exact_verdict(candidates: tuple[Candidate, ...], unchecked: int) -> str:
+    ties = [text for text, _ in itertools.groupby(str(each) for each in candidates if each.match == 1)]
+    lines = (
+        ties if len(ties) == 1 else ["A tie. These data cannot tell apart:", *(f"  {tie}" for tie in ties)]
+    )
+    if unchecked > 0:
+        lines.append(f"{unchecked} more tie on a sample of the entries. Random operands would separate them.")
+    return "\n".join(lines)
+
+
+def _without_exact_match(
+    candidates: tuple[Candidate, ...], family: Settings, operands: tuple[Operand, Operand, Operand]
+) -> Identification:
+    # Older units keep fewer bits, so the oldest one's bound covers the others.
+    plans = (plan_for("matmul", family.replace(device=device)) for device in DEVICES)
+    plan = next((plan for plan in plans if plan.uses_matrix_unit), plan_for("matmul", family))
+    comparison = compare(*operands, plan.recipe)
+    within = bool(comparison.explained.all())
+    conclusion = (
+        "Every entry lies within that family's proved bound, so rounding can explain the result."
+        if within
+        else f"{describe_worst(comparison)} This is not rounding: look for a bug."
+    )
+    lines = f"No exact match. The closest family is {_describe_operands(family)}.", conclusion
+    return Identification(candidates, family, within, "\n".join([*lines, f"Best attempt: {candidates[0]}"]))

@@ -1,0 +1,150 @@
+"""The search behind `identify`: which settings could have made a product?
+
+Compiling costs far more than computing here. So the operand format is narrowed down first, with no
+model at all, and then each matrix unit is compiled once and tried on every cut of K.
+"""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from precisionlab.compute.elementwise import round_to
+from precisionlab.compute.products import matmul
+from precisionlab.compute.splitting import combine_chunks
+from precisionlab.controls.planner import plan_for
+from precisionlab.controls.settings import Settings
+from precisionlab.floats.formats import E4M3, E5M2, FORMATS, FP16, FP32, FP64, Format
+from precisionlab.hardware.devices import DEVICES
+
+_SPLITS = ("tf32x3", "bf16x3", "bf16x6", "bf16x9")
+_CHUNKS_PER_CALL = 64
+
+
+@dataclasses.dataclass(frozen=True)
+class Data:
+    """Stacks of matrices: `observed` claims to be a @ b, and has been rounded to `observed_fmt`."""
+
+    a: np.ndarray
+    b: np.ndarray
+    observed: np.ndarray
+    observed_fmt: Format
+
+    def sample(self, rows: int, columns: int) -> "Data":
+        """The rows and columns that have most to tell: finite, with many significant bits."""
+        telling = np.isfinite(self.observed) & (self.observed != np.round(self.observed))
+        item = np.argmax(telling.sum((1, 2)))
+        i = np.argsort(-telling[item].sum(1), kind="stable")[:rows]
+        j = np.argsort(-telling[item, i].sum(0), kind="stable")[:columns]
+        a, b, observed = self.a[item][i], self.b[item][:, j], self.observed[item][i][:, j]
+        return Data(a[None], b[None], observed[None], self.observed_fmt)
+
+    def matches(self, result: np.ndarray) -> int:
+        """How many entries have the bits that were observed. Any NaN equals any NaN."""
+        with np.errstate(all="ignore"):
+            result = result.astype(self.observed_fmt.dtype).astype(np.float64)
+        same = result.view(np.uint64) == self.observed.view(np.uint64)
+        return int(np.sum(same | (np.isnan(result) & np.isnan(self.observed))))
+
+    def operands(self, family: Settings) -> tuple[np.ndarray, np.ndarray]:
+        """a and b as the family's unit reads them."""
+        recipe = plan_for("matmul", family).recipe
+        # Joined and padded to a common length, all operands and samples share one compilation.
+        size = self.a.size + self.b.size
+        values = round_to(
+            np.concatenate([self.a.ravel(), self.b.ravel(), np.zeros(-size % 2**16)]), recipe.fmt
+        )
+        if recipe.passes == 1:
+            values = round_to(values, recipe.operand.fmt, recipe.operand.rounding)
+        return values[: self.a.size].reshape(self.a.shape), values[self.a.size : size].reshape(self.b.shape)
+
+
+def families(fmt: Format, data: Data) -> list[Settings]:
+    """The ways to read the operands, most precise first."""
+    if fmt == FP64 and not _fits(data.observed, np.float32):
+        return [Settings(fmt=fmt)]
+    found = [Settings(fmt=fmt)] if fmt == FP64 else []
+    fmt = FP32 if fmt == FP64 else fmt
+    found.append(Settings(fmt=fmt))
+    for precision in ("tf32", "fp16", "bf16"):
+        if not FORMATS[precision].holds(fmt):
+            modes = ("NearestEven", "NearestAway", "Zero")
+            found += [Settings(fmt=fmt, precision=precision, operand_rounding=mode) for mode in modes]
+    return found + [Settings(fmt=fp8) for fp8 in (E4M3, E5M2) if not fp8.holds(fmt)]
+
+
+def splits(plausible: list[Settings]) -> list[Settings]:
+    """The split precisions, if the operands seem to have kept all of fp32."""
+    plain = Settings(fmt=FP32)
+    return [plain.replace(precision=precision) for precision in _SPLITS] if plain in plausible else []
+
+
+def _fits(values: np.ndarray, dtype: Any) -> bool:
+    with np.errstate(all="ignore"):
+        return np.array_equal(values.astype(dtype), values, equal_nan=True)
+
+
+def distance(family: Settings, data: Data) -> float:
+    """The typical gap between what was observed and the family's operands, multiplied in float64."""
+    with np.errstate(all="ignore"):
+        gaps = np.abs(data.observed - np.matmul(*data.operands(family)))[np.isfinite(data.observed)]
+    return float(np.quantile(np.nan_to_num(gaps, nan=1e300, posinf=1e300), 0.75)) if gaps.size else 0.0
+
+
+def units(family: Settings, data: Data) -> Iterator[list[Settings]]:
+    """Each distinct way to multiply a family's operands, as the settings of the devices that share it."""
+    variants = [family]
+    if FP16.holds(plan_for("matmul", family).operand_fmt) and _fits(data.observed, np.float16):
+        variants.append(family.replace(accumulator=FP16))
+    for variant in variants:
+        groups: dict[Any, list[Settings]] = {}
+        for device in sorted(DEVICES, key=lambda name: name not in ("h100", "b200")):
+            plan = plan_for("matmul", variant.replace(device=device))
+            unit = plan.recipe.tensor_core
+            if unit or (plan.uses_matrix_unit and plan.recipe.passes == 1):
+                key = unit and unit.adder, plan.recipe.operand.flush_to_zero
+                groups.setdefault(key, []).append(variant.replace(device=device))
+        yield from groups.values()
+    if family.precision is None and family.fmt in (FP32, FP64):
+        if family.fmt == FP32:
+            yield [family]
+        yield [family.replace(fma=False)]
+
+
+def _chunk_sizes(depth: int) -> list[int]:
+    """Powers of two, multiples of 16, and even shares of K rounded up to a kernel's step."""
+    shares = {-(-depth // (parts * step)) * step for parts in range(2, 17) for step in (8, 32)}
+    shares |= {-(-depth // parts) for parts in range(2, 5)}
+    sizes = shares | set(range(16, 257, 16)) | {2**power for power in range(3, depth.bit_length())}
+    return sorted((size for size in sizes if depth / 64 <= size < depth), reverse=True)
+
+
+def try_cuts(settings: Settings, data: Data) -> Iterator[tuple[int, dict[str, Any]]]:
+    """For each way to cut K: how many entries of `data` it matches, and its fields."""
+    a, b = (x[0] for x in data.operands(settings))
+    depth, recipe = a.shape[-1], plan_for("matmul", settings).recipe
+    sizes = _chunk_sizes(depth) if recipe.passes == 1 else []
+    spans = [(0, depth)] + [(start, size) for size in sizes for start in range(0, depth, size)]
+
+    # Every chunk is padded with zeros to the whole of K, so that all share one shape.
+    count, sums = min(len(spans), _CHUNKS_PER_CALL), list[np.ndarray]()
+    for first in range(0, len(spans), count):
+        a_chunks, b_chunks = np.zeros((count, *a.shape), a.dtype), np.zeros((count, *b.shape), b.dtype)
+        for index, (start, size) in enumerate(spans[first : first + count]):
+            length = min(size, depth - start)
+            a_chunks[index, :, :length] = a[:, start : start + length]
+            b_chunks[index, :length] = b[start : start + length]
+        result = matmul(a_chunks, b_chunks, settings=settings, operand_rounding=None)
+        sums += list(result.astype(recipe.result.fmt.dtype))
+
+    yield data.matches(sums[0]), {}
+    first = 1
+    for size in sizes:
+        chunks = sums[first : first + -(-depth // size)]
+        first += len(chunks)
+        # The orders part only from four chunks on, and the last two from five.
+        for combine in ("sequential", "pairwise", "strided")[: max(len(chunks) - 2, 1)]:
+            with np.errstate(all="ignore"):
+                total = combine_chunks(chunks, combine, np.add)
+            yield data.matches(total), {"chunk": size, "combine": combine}

@@ -1,0 +1,42 @@
+"""Keep one test's precision knobs away from the next test."""
+
+import contextlib
+from collections.abc import Iterator
+
+from precisionlab.controls import scope
+from precisionlab.controls.registry import PARENTS, Registry
+
+
+@contextlib.contextmanager
+def tf32_off() -> Iterator[None]:
+    """Withdraw every permission for tf32 and bf16, on every backend, and then restore the registry exactly.
+
+    A `precision=` demand is not a permission, and still holds.
+    """
+    with scope.using(registry=scope.current().registry.without_tf32()):
+        yield
+
+
+@contextlib.contextmanager
+def detect_leaks() -> Iterator[None]:
+    """If the block leaves the registry changed, restore it and raise `AssertionError` naming each knob."""
+    before = scope.current().registry
+    try:
+        yield
+    finally:
+        after = scope.current().registry
+        scope.assign(registry=before)
+    if after != before:
+        raise AssertionError(
+            "Precision knobs leaked, and have been restored:\n"
+            + "".join(f"  {change}\n" for change in _changes(before, after))
+            + "Set them inside `with pl.using():`, so that they end with the block."
+        )
+
+
+def _changes(before: Registry, after: Registry) -> Iterator[str]:
+    for knob, old in before.stored.items():
+        if old != after.stored[knob]:
+            yield f"{knob}: {old!r} -> {after.stored[knob]!r}"
+        elif knob in PARENTS and before.get(knob) != after.get(knob):
+            yield f"{knob}: {before.get(knob)!r} -> {after.get(knob)!r} (inherited)"

@@ -1,0 +1,41 @@
+import functools
+
+import jax
+import numpy as np
+import pytest
+
+import precisionlab as pl
+
+
+@pytest.mark.parametrize(
+    ("fields", "expected"),
+    [
+        ({}, ("fp32", None, 24, False, True)),
+        ({"flush_to_zero": True, "rounding": "Zero"}, ("fp32", None, 24, True, False)),
+        ({"precision": "tf32", "operand_rounding": "NearestAway"}, ("tf32", "NearestAway", 24, True, True)),
+        ({"precision": "tf32", "device": "xe2"}, ("tf32", "Zero", 24, False, True)),
+        ({"precision": "bf16", "device": "tpu"}, ("bf16", "NearestEven", 24, False, False)),
+        (
+            {"precision": "bf16", "operand_rounding": "Stochastic", "device": "xe2"},
+            ("bf16", "Stochastic", 24, False, True),
+        ),
+        ({"fmt": "fp16", "accumulator": "fp16", "device": "v100"}, ("fp16", "NearestEven", 11, False, True)),
+        ({"fmt": "e4m3", "device": "ada"}, ("e4m3", "NearestEven", 14, True, True)),
+    ],
+    ids=str,
+)
+def test_against_our_own_models(fields, expected):
+    found = pl.probe(functools.partial(pl.matmul, key=jax.random.key(0), **fields), size=64)
+    assert tuple(vars(found).values()) == expected
+
+
+def test_numpy_is_plain_ieee():
+    assert str(pl.probe(np.matmul)) == "Operands: fp32\nAccumulator: 24 bits, rounds\nSubnormals: survive"
+
+
+@pytest.mark.parametrize(
+    ("function", "message"), [(np.add, "computes a @ b"), (np.vdot, "must return a @ b")]
+)
+def test_a_function_that_is_no_product(function, message):
+    with pytest.raises(ValueError, match=message):
+        pl.probe(function)

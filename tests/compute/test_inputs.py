@@ -1,0 +1,161 @@
+"""Every public function, with what people really pass."""
+
+import jax
+import jax.numpy as jnp
+import ml_dtypes
+import numpy as np
+import pytest
+from judges import run_python
+
+import precisionlab as pl
+
+X = np.array([[1.0, 0.0], [1.0, 1.0]])
+
+
+def tensor(dtype):
+    torch = pytest.importorskip("torch")
+    return torch.tensor(X, dtype=getattr(torch, dtype), requires_grad=True)
+
+
+KINDS = {
+    "list": X.tolist,
+    "rows": lambda: tuple(X),
+    "integer": lambda: X.astype(np.int64),
+    "boolean": lambda: X.astype(bool),
+    "swapped": lambda: X.astype(">f4"),
+    "strided": lambda: np.repeat(X, 2, axis=1)[:, ::2],
+    "matrix subclass": lambda: np.ma.array(X),
+    "float6": lambda: X.astype(ml_dtypes.float6_e3m2fn),
+    "int4": lambda: X.astype(ml_dtypes.int4),
+    "longdouble": lambda: X.astype(np.longdouble),
+    "jax bfloat16": lambda: jnp.asarray(X, jnp.bfloat16),
+    "torch": lambda: tensor("float32"),
+    "torch bfloat16": lambda: tensor("bfloat16"),
+}
+CALLS = {
+    "round_to": (lambda x: pl.round_to(x, "bf16"), X),
+    "add": (lambda x: pl.add(x, x), X + X),
+    "sum": (lambda x: pl.sum(x, 0), X.sum(0)),
+    "matmul": (lambda x: pl.matmul(x, x), X @ X),
+    "exact_matmul": (lambda x: pl.exact_matmul(x, x), X @ X),
+    "matmul_error": (lambda x: pl.matmul_error(x, x, x), X - X @ X),
+    "Interval": (lambda x: pl.Interval(x).hi, X),
+    "verified_solve": (lambda x: pl.verified_solve(x, x).contains(np.eye(2)), np.ones((2, 2))),
+}
+SLOW_CALLS = {
+    "mma": (lambda x: pl.mma(x, x, x, device="v100", operand_fmt="fp16"), X @ X + X),
+    "error_bound": (lambda x: pl.error_bound(x, x) < 1e-6, np.ones((2, 2))),
+    "bracket": (lambda x: pl.bracket(x, x).lo, X @ X),
+    "assert_matmul_close": (lambda x: pl.testing.assert_matmul_close(X @ X, x, x), None),
+}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_kind_of_array_gives_the_right_result(kind):
+    calls = CALLS | (SLOW_CALLS if kind in ("list", "swapped", "boolean", "torch bfloat16") else {})
+    for name, (call, expected) in calls.items():
+        assert np.array_equal(call(KINDS[kind]()), expected), name
+
+
+@pytest.mark.parametrize(
+    ("value", "error", "remedy"),
+    [
+        (X * 1j, TypeError, "real and imaginary"),
+        ([["1", "2"], ["3", "4"]], TypeError, r"float\(\)"),
+        ([[1, None], [1, 1]], TypeError, "None"),
+        ([[1, 2], [3]], ValueError, "same length"),
+        (np.ma.masked_equal(X, 0), TypeError, "filled"),
+        (X.astype("m8[s]"), TypeError, "Pass a number"),
+        ({"a": 1}, TypeError, "Pass a number"),
+    ],
+)
+def test_what_is_not_real_numbers_is_refused_by_name(value, error, remedy):
+    calls = [call for call, _ in (CALLS | SLOW_CALLS).values()] + [lambda x: pl.identify(x, X, X)]
+    for call in calls:
+        with pytest.raises(error, match=rf"`(x|a|lo)`.*{remedy}"):
+            call(value)
+
+
+def test_mismatched_shapes_are_refused_by_name():
+    for product in (pl.matmul, pl.exact_matmul, pl.error_bound, pl.bracket):
+        with pytest.raises(ValueError, match=r"`a` has shape \(2, 2\) and `b` has shape \(3,\)"):
+            product(X, np.ones(3))
+        with pytest.raises(ValueError, match="`b` is a scalar"):
+            product(X, 2)
+    with pytest.raises(ValueError, match=r"`b` is \(3,\)"):
+        pl.add(X, np.ones(3))
+    with pytest.raises(ValueError, match="axis"):
+        pl.sum(X, 2)
+
+
+def test_a_misspelt_keyword_gets_the_nearest_spelling():
+    for call, right in [
+        (lambda: pl.matmul(X, X, precison="tf32"), "precision"),
+        (lambda: pl.div(X, X, to_intger="trunc"), "to_integer"),
+        (lambda: pl.sum(X, axes=0), "axis"),
+        (lambda: pl.bracket(X, X, metod="sliced"), "method"),
+        (lambda: pl.round_to(X, "bf16", saturat=True), "saturate"),
+        (lambda: pl.mma(X, X, device="h100", operand_format="bf16"), "operand_fmt"),
+        (lambda: pl.fpmode(rounding_mode="PosInf"), "rounding"),
+    ]:
+        with pytest.raises(TypeError, match=f"Did you mean '{right}'"):
+            call()
+
+
+def test_empty_arrays_and_scalars():
+    assert pl.round_to([], "fp16").shape == pl.sqrt(np.float32([])).shape == (0,)
+    assert pl.sum([]) == 0
+    assert pl.add(0.1, 0.2) == 0.1 + 0.2
+
+
+def test_the_format_and_kind_of_the_result_follow_the_inputs():
+    half = np.float16([2048])
+    assert (pl.add(half, 1.0), pl.add(half, np.array([1])), pl.add(half, np.float32(1))) == (2048, 2048, 2049)
+    assert pl.add(half, np.ones(1, ml_dtypes.bfloat16)) == 2049
+    results = [
+        pl.add(half, 1),
+        pl.add(1, 2),
+        pl.add([1.0], 2, fmt="bf16"),
+        pl.round_to(half, "e4m3"),
+        pl.round_to(1, "bf16"),
+    ]
+    assert [result.dtype.name for result in results] == [
+        "float32",
+        "float64",
+        "float32",
+        "float32",
+        "float64",
+    ]
+    assert isinstance(pl.add(jnp.ones(1), 1), jax.Array)
+    assert type(pl.add(jnp.ones(1), 1, fmt="fp64")) is np.ndarray
+    assert results[0].flags.writeable
+    with pytest.raises(TypeError, match="Pass `fmt=`"):
+        pl.add(np.ones(1, ml_dtypes.float8_e4m3fnuz), 1)
+
+
+def test_float64_under_a_trace_needs_x64():
+    widened = jax.jit(lambda x: pl.add(x, 2**-40, fmt="fp64"))
+    with pytest.raises(TypeError, match="jax_enable_x64"):
+        widened(1.0)
+    with jax.enable_x64(True):
+        assert widened(1.0) == 1 + 2**-40
+    assert jax.jit(lambda x: x * float(pl.add(1, 2)))(2.0) == 6
+
+
+def test_a_huge_product_is_refused_before_any_copy():
+    huge = np.broadcast_to(np.float16(1), (10**6, 10**6))
+    for product in (pl.matmul, pl.exact_matmul, pl.error_bound, pl.bracket):
+        for a, b in [(huge, huge), (huge[:, :1], huge[:1])]:
+            with pytest.raises(ValueError, match="size_limit"):
+                product(a, b)
+    with pl.using(size_limit=10), pytest.raises(ValueError, match="size_limit=10"):
+        pl.mma(X, X, device="h100", operand_fmt="tf32")
+
+
+def test_importing_changes_nothing_and_loads_no_front_end():
+    run_python("""
+        import sys, jax, precisionlab as pl
+        pl.add(1, 2), pl.spirv, pl.testing
+        assert not jax.config.jax_enable_x64
+        assert not {"matplotlib", "ipywidgets", "pytest", "tqdm"} & set(sys.modules)
+    """)

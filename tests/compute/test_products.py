@@ -1,0 +1,169 @@
+"""Products and sums, against the same steps taken one at a time by MPFR."""
+
+import functools
+import operator
+
+import gmpy2
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from judges import assert_same_bits, exact_product, hostile, mpfr, run_python
+
+import precisionlab as pl
+
+RNG = np.random.default_rng(3)
+A, B = RNG.standard_normal((4, 21), np.float32), RNG.standard_normal((21, 5), np.float32)
+
+
+def stepwise(a, b, fmt, mode, fused=True, chunk=None, combine="sequential"):
+    def add(x, y):
+        return mpfr(operator.add, fmt, mode, x, y)
+
+    def chain(pairs):
+        total = 0.0
+        for x, y in pairs:
+            total = (
+                mpfr(gmpy2.fma, fmt, mode, x, y, total)
+                if fused
+                else add(mpfr(operator.mul, fmt, mode, x, y), total)
+            )
+        return total
+
+    def tree(sums):
+        half = 1 << (len(sums) - 1).bit_length() >> 1
+        return add(tree(sums[:half]), tree(sums[half:])) if half else sums[0]
+
+    def entry(row, column):
+        pairs, size = list(zip(row, column, strict=True)), chunk or len(row)
+        sums = [chain(pairs[i : i + size]) for i in range(0, len(pairs), size)]
+        return tree(sums) if combine == "pairwise" else functools.reduce(add, sums)
+
+    return [[entry(row, column) for column in b.T] for row in a]
+
+
+@pytest.mark.parametrize(
+    ("fmt", "accumulator", "mode", "fused", "chunk", "combine"),
+    [
+        ("fp32", "fp32", "PosInf", True, None, "sequential"),
+        ("fp32", "fp32", "NegInf", True, 4, "sequential"),
+        ("fp32", "fp32", "Zero", False, None, "sequential"),
+        ("fp32", "fp32", "NearestAway", True, 2, "pairwise"),
+        ("fp64", "fp64", "PosInf", True, 3, "pairwise"),
+        ("fp64", "fp32", "NearestEven", True, None, "sequential"),
+        ("bf16", "bf16", "NegInf", True, None, "sequential"),
+        ("fp16", "fp16", "PosInf", True, None, "sequential"),
+    ],
+)
+def test_the_elementwise_kernel(fmt, accumulator, mode, fused, chunk, combine):
+    rng = np.random.default_rng(4)
+    wild = hostile(rng, fmt, A.shape), hostile(rng, fmt, B.shape)
+    sparse = [x * (rng.random(x.shape) < 0.2) for x in wild]
+    spread = [pl.round_to(x * np.float32(2.0) ** rng.integers(-20, 8, x.shape, np.int8), fmt) for x in (A, B)]
+    whole = [np.round(x) for x in (A, B)]
+    fields = {
+        "fmt": fmt,
+        "accumulator": accumulator,
+        "rounding": mode,
+        "fma": fused,
+        "chunk": chunk,
+        "combine": combine,
+    }
+    for a, b in (wild, sparse, spread, whole):
+        a, b = (x.astype(wild[0].dtype) for x in (a, b))
+        expected = stepwise(a, b, accumulator, mode, fused, chunk, combine)
+        assert_same_bits(pl.matmul(a, b, kernel="elementwise", **fields), expected)
+
+
+def test_a_chain_starts_from_plus_zero():
+    for mode, expected in [("NearestEven", 0.0), ("PosInf", 0.0), ("NegInf", -0.0)]:
+        assert_same_bits(pl.matmul(np.float32([-0.0]), np.float32([1]), rounding=mode), expected)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_cutile_report(dtype):
+    a, b = RNG.random((128, 512)).astype(dtype), RNG.random((512, 128)).astype(dtype)
+    with pl.using(kernel="tile", on_ignored="ignore"):
+        assert np.array_equal(pl.matmul(a, b, rounding="NegInf"), pl.matmul(a, b, rounding="PosInf"))
+    assert np.all(pl.matmul_error(pl.matmul(a, b, rounding="NegInf"), a, b) < 0)
+    assert np.all(pl.matmul_error(pl.matmul(a, b, rounding="PosInf"), a, b) > 0)
+
+
+@pytest.mark.parametrize(
+    ("precision", "worst", "best"),
+    [("tf32x3", 2**-21, 0), ("bf16x3", 2**-15, 2**-22), ("bf16x6", 2**-21, 0), ("bf16x9", 2**-21, 0)],
+)
+def test_split_precisions_recover_the_lost_bits(precision, worst, best):
+    error = np.abs((pl.matmul(A, B, precision=precision).astype(object) - exact_product(A, B)).astype(float))
+    assert best < np.max(error / (np.abs(A) @ np.abs(B))) < worst
+    a = np.zeros_like(A)
+    a[0, 0], a[1, 0] = np.inf, np.finfo(np.float32).max
+    assert np.allclose(
+        pl.matmul(a, np.full_like(B, 0.5), precision=precision)[:2, 0], a[:2, 0] / 2, rtol=worst
+    )
+
+
+@pytest.mark.parametrize(
+    ("a_shape", "b_shape"),
+    [
+        ((3,), (3,)),
+        ((3,), (2, 3, 4)),
+        ((2, 1, 5, 3), (3,)),
+        ((2, 1, 5, 3), (4, 3, 2)),
+        ((2, 0), (0, 3)),
+        ((0, 3), (3, 2)),
+    ],
+)
+def test_shapes_follow_numpy(a_shape, b_shape):
+    a, b = (RNG.integers(-9, 9, shape).astype(np.float32) for shape in (a_shape, b_shape))
+    results = [pl.matmul(a, b, precision="tf32", chunk=2), pl.exact_matmul(a, b), pl.bracket(a, b).lo]
+    results.append(pl.mma(a, b, a @ b, device="a100", operand_fmt="tf32") / 2)
+    for result in results:
+        assert np.array_equal(result, a @ b)
+    assert pl.error_bound(a, b).shape == pl.matmul_error(a @ b, a, b).shape == (a @ b).shape
+    assert pl.bracket(a, b, "sliced").contains(a @ b).all()
+
+
+@pytest.mark.parametrize("axis", [None, -1, (0, 2), ()])
+def test_sums_run_in_index_order(axis):
+    x = A.reshape(4, 3, 7)
+    axes = np.lib.array_utils.normalize_axis_tuple(range(3) if axis is None else axis, 3)
+    terms = np.moveaxis(x, axes, range(len(axes))).reshape(-1, *x.sum(axis).shape)
+    assert_same_bits(pl.sum(x, axis), functools.reduce(np.add, terms))
+
+
+def test_same_bits_under_jit_and_vmap():
+    for fields in ({"precision": "tf32", "chunk": 8}, {"rounding": "NegInf"}):
+        product = functools.partial(pl.matmul, b=B, **fields)
+        assert_same_bits(jax.vmap(jax.jit(product))(jnp.asarray(A)), product(A))
+
+
+def test_each_step_of_a_stochastic_product_has_its_own_randomness():
+    x = np.concatenate([np.ones((1, 2000)), np.full((512, 2000), 2.0**-10)])
+    sums = pl.sum(x, 0, fmt="bf16", accumulator="bf16", rounding="Stochastic", key=jax.random.key(0))
+    assert np.mean(sums) == pytest.approx(1.5, abs=0.006)
+    assert np.std(sums) == pytest.approx(0.0585, rel=0.1)
+
+
+def test_gradients_pass_straight_through():
+    def loss(a):
+        return pl.sum(pl.mul(pl.matmul(pl.round_to(a, "bf16"), B, precision="tf32"), 3.0))
+
+    assert np.allclose(jax.jit(jax.grad(loss))(A), np.broadcast_to(3 * B.sum(1), A.shape), rtol=1e-5)
+    assert jax.grad(lambda x: pl.div(pl.sqrt(x), 2.0))(4.0) == 0.125
+    assert jax.grad(jax.grad(lambda x: pl.mul(x, x, rounding="Stochastic", key=jax.random.key(0))))(3.0) == 2
+
+
+def test_sharded_rows_give_the_same_bits():
+    run_python("""
+        import jax, numpy as np
+        jax.config.update("jax_platforms", "cpu")
+        jax.config.update("jax_num_cpu_devices", 4)
+        import precisionlab as pl
+        a, b = np.random.default_rng(0).standard_normal((2, 32, 32), np.float32)
+        rows = jax.NamedSharding(jax.sharding.Mesh(jax.devices(), "rows"), jax.P("rows"))
+        for fields in ({"precision": "tf32", "chunk": 16}, {"rounding": "PosInf"}):
+            sharded = pl.matmul(jax.device_put(a, rows), b, **fields)
+            assert len(sharded.sharding.device_set) == 4
+            assert np.asarray(sharded).tobytes() == pl.matmul(a, b, **fields).tobytes()
+    """)
