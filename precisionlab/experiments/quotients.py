@@ -35,9 +35,8 @@ def self_quotients(x: Fraction | float, settings: Settings) -> SelfQuotients:
     plan = explain("div", settings=settings)
     fmt = plan.recipe.fmt
     stored = float(round_to(np.array(x, object), fmt))
-    values = np.concatenate(
-        [np.arange(1, INTEGERS + 1), 1 + np.random.default_rng(0).random(SAMPLE), [stored]]
-    )
+    # x comes first, where stochastic rounding draws the same bits as for `div(x, x)` alone.
+    values = np.hstack([stored, np.arange(1, INTEGERS + 1), 1 + np.random.default_rng(0).random(SAMPLE)])
     quotients = div(values, values, settings=settings, fmt=fmt, key=key_for(settings))
-    share = float(np.mean(quotients[INTEGERS:-1] != 1))
-    return SelfQuotients(plan, quotients[:INTEGERS], share, stored, float(quotients[-1]))
+    share = float(np.mean(quotients[-SAMPLE:] != 1))
+    return SelfQuotients(plan, quotients[1:-SAMPLE], share, stored, float(quotients[0]))

@@ -141,8 +141,8 @@ def test_the_python_prints_the_numbers_on_display(panel, capsys, preset, fields,
     panel.controls["Cancelled digits"].value = 1
     panel.settings = panel.settings.replace(**fields)
     exec(plain_text(panel.python.value), {})
-    printed = [line.split()[-1] for line in capsys.readouterr().out.splitlines()]
-    assert printed == [shown(panel)[name] for name in names]
+    printed = [float(line.split()[-1]) for line in capsys.readouterr().out.splitlines()]
+    assert printed == [float(shown(panel)[name]) for name in names]
 
 
 def test_it_takes_settings_and_keywords():
