@@ -1,0 +1,1 @@
+"""One panel and one puzzle for each lesson."""

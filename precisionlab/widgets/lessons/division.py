@@ -1,0 +1,95 @@
+"""Lesson 5: dividing by way of a reciprocal."""
+
+import math
+import numbers
+from typing import Any
+
+import numpy as np
+
+from precisionlab.compute.elementwise import div
+from precisionlab.controls.settings import Settings
+from precisionlab.experiments.quotients import SelfQuotients, self_quotients
+from precisionlab.experiments.reciprocals import Landings, landings
+from precisionlab.plots.quotients import QuotientPlot
+from precisionlab.plots.reciprocals import LandingPlot
+from precisionlab.widgets import markup
+from precisionlab.widgets.controls import NumberBox, row
+from precisionlab.widgets.main_panel.findings import of_division
+from precisionlab.widgets.panel import Panel
+from precisionlab.widgets.puzzle import Puzzle
+from precisionlab.widgets.views import Picture, Readout
+
+
+def division(settings: Settings | None = None, **fields: Any) -> "Division":
+    """The numbers for which x / x is not 1, and each step of one such division."""
+    return Division(settings, fields)
+
+
+class Division(Panel):
+    def __init__(self, settings: Settings | None, fields: dict[str, Any]) -> None:
+        super().__init__(settings, fields, defaults={"division": "reciprocal", "fmt": "fp32"})
+        self.x = NumberBox("x", "41")
+        self.integers = Picture(QuotientPlot(550, 250), "The integers for which x / x is not 1.")
+        self.landings = Picture(LandingPlot(370, 250), "Where x times its reciprocal lands, around 1.")
+        self.steps, self.plan = Readout(lines=5.8), Readout(lines=2.4)
+        self.arrange(
+            row(
+                self.x,
+                self.setting("fmt", ("fp64", "fp32", "fp16", "bf16")),
+                self.setting("division", ("ieee", "reciprocal", "full", "approx")),
+            ),
+            self.status,
+            row(self.integers, self.landings),
+            self.steps,
+            self.plan,
+        )
+
+    def draw(self) -> markup.Html:
+        quotients = self_quotients(self.x.number, self.settings)
+        landed = landings(quotients, self.settings)
+        self.integers.show(quotients)
+        self.landings.show(landed)
+        self.steps.show(_steps(quotients, landed))
+        self.plan.show(quotients.plan)
+        return of_division(quotients)
+
+
+def _steps(quotients: SelfQuotients, landed: Landings) -> markup.Html:
+    fmt, offset = quotients.plan.recipe.fmt, landed.offsets[0]
+
+    def step(name: str, number: float, against: float | None = None) -> tuple[Any, ...]:
+        has_bits = not (math.isnan(number) and fmt.specials == "none")
+        bits = markup.bits(number, fmt, against=against) if has_bits else ""
+        return name, bits, markup.value(name, str(fmt.carrier.type(number)).removesuffix(".0"))
+
+    middle: list[tuple[Any, ...]] = [("1 / x", markup.muted("never formed: this division rounds once"), "")]
+    if landed.reciprocal is not None:
+        side = "below" if offset < 0 else "above"
+        place = f"{abs(offset):.2f} steps {side} 1" if offset else "exactly 1"
+        middle = [
+            step("1 / x, rounded", landed.reciprocal),
+            ("x times that ★", place if math.isfinite(offset) else "not a finite number", ""),
+        ]
+    last = step("x / x", quotients.quotient, 1.0), step("trunc(x / x)", float(np.trunc(quotients.quotient)))
+    return markup.table([step("x", quotients.x), *middle, *last])
+
+
+def _judge(answer: Any) -> tuple[bool, str]:
+    if not (isinstance(answer, numbers.Real) and 1 <= float(answer) <= 2**24 and float(answer).is_integer()):
+        return False, "Give one whole number from 1 to 2**24."
+    x = np.float32(float(answer))
+    ideal, real = (div(x, x, settings=Settings(division=method)) for method in ("reciprocal", "full"))
+    return ideal == 1 and real < 1, f"x / x is {ideal!s} with 'reciprocal', and {real!s} on the H100."
+
+
+division_puzzle = Puzzle(
+    _judge,
+    hint="Divide np.arange(1, 1001, dtype=np.float32) by itself both ways, and compare the two results.",
+    solution="""
+        x = np.arange(1, 1001, dtype=np.float32)
+        passes = pl.div(x, x, division="reciprocal") == 1
+        fails = pl.div(x, x, division="full") < 1
+        answer = x[passes & fails][0]
+    """,
+    why="For this x the H100's reciprocal is one float too low, so a test of the tidy model misses the bug.",
+)
