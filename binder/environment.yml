@@ -13,5 +13,6 @@ dependencies:
   - matplotlib-base>=3.9
   - ml_dtypes>=0.5
   - numpy>=2.0
+  - pillow>=10
   - tqdm>=4.66
   - pip

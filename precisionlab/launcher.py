@@ -26,13 +26,13 @@ def prepare_lessons(folder: Path | None) -> Path:
 def main() -> None:
     parser = argparse.ArgumentParser(
         prog="precisionlab",
-        description="Open the course in JupyterLab. Further arguments, such as --port=9000, go to JupyterLab.",
+        description="Open the course in JupyterLab. Other arguments, such as --port=9000, are passed on.",
         allow_abbrev=False,
     )
     parser.add_argument(
         "--folder",
         type=Path,
-        help="where your copy of the lessons lives (default: ./precisionlab-lessons, or a checkout's notebooks)",
+        help="your copy of the lessons (default: ./precisionlab-lessons, or a checkout's notebooks)",
     )
     options, lab_arguments = parser.parse_known_args()
     try:

@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,16 +12,12 @@ from precisionlab.analysis import search
 from precisionlab.analysis.tolerance import compare, describe_worst, read_product
 from precisionlab.compute.elementwise import round_to
 from precisionlab.compute.operands import Operand, storage_format
-from precisionlab.compute.products import matmul
 from precisionlab.controls.keywords import checks_keywords
 from precisionlab.controls.planner import plan_for
 from precisionlab.controls.scope import current
 from precisionlab.controls.settings import Settings
 from precisionlab.floats.formats import FP64
 from precisionlab.hardware.devices import DEVICES
-
-# Each finalist is compiled and run on the whole product.
-_MOST_FINALISTS = 6
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,51 +67,30 @@ def identify(a: Any, b: Any, observed: Any, *, progress: bool = True) -> Identif
 
     operands = read_product(observed, a, b, current())
     data = _as_stacks(*operands)
-    sample, wider_sample = data.sample(4, 8), data.sample(32, 32)
-    families = search.families(storage_format(*operands[1:]), data)
+    families, sample = search.families(storage_format(*operands[1:]), data), data.sample(32, 32)
 
-    with tqdm(total=len(families), desc="Reading operands", leave=False, disable=not progress) as bar:
+    with tqdm(total=len(families), leave=False, disable=not progress) as bar:
 
-        def counted(items: Sequence[Any], stage: str) -> Any:
+        def counted(items: Sequence[Any], stage: str) -> Iterator[Any]:
             bar.set_description(stage)
             bar.reset(len(items))
             for item in items:
                 yield item
                 bar.update()
 
-        distances = [search.distance(family, wider_sample) for family in counted(families, "Operand formats")]
-        plausible = [
-            family for family, gap in zip(families, distances, strict=True) if gap <= 3 * min(distances)
-        ]
-        trials: list[tuple[int, list[Settings]]] = []
-        # Split precisions are rare and slow to compile, so they wait until nothing else has matched.
-        for stage, tried in (("Matrix units", plausible), ("Split precisions", search.splits(plausible))):
-            for group in counted([group for family in tried for group in search.units(family, data)], stage):
-                cuts = search.try_cuts(group[0], sample)
-                trials += [(count, [settings.replace(**cut) for settings in group]) for count, cut in cuts]
-            if perfect := sum(count == sample.observed.size for count, _ in trials):
-                break
-        trials.sort(key=lambda trial: (-trial[0], trial[1][0].chunk is not None))
-        finalists = [group for _, group in trials[: min(max(perfect, 1), _MOST_FINALISTS)]]
-        scores = [
-            data.matches(matmul(data.a, data.b, settings=group[0]))
-            for group in counted(finalists, "Finalists")
-        ]
+        distances = {each: search.distance(each, sample) for each in counted(families, "Operand formats")}
+        scored, unchecked = search.best_matches(distances, data, counted)
 
     total = data.observed.size
     candidates = tuple(
         Candidate(settings, score / total, f"{_describe(group)}: {score} of {total} entries")
-        for score, group in sorted(zip(scores, finalists, strict=True), key=lambda pair: -pair[0])
+        for score, group in scored
         for settings in group
     )
     if candidates[0].match == 1:
         family = candidates[0].settings.replace(chunk=None, combine="sequential")
-        return Identification(candidates, family, True, _exact_verdict(candidates, perfect - len(finalists)))
-    # A bug moves the result away from every family alike. Then the most precise one must answer for it.
-    family = next(
-        family for family, gap in zip(families, distances, strict=True) if gap <= 1.1 * min(distances)
-    )
-    return _without_exact_match(candidates, family, operands)
+        return Identification(candidates, family, True, _exact_verdict(candidates, unchecked))
+    return _without_exact_match(candidates, search.closest_first(distances)[0], operands)
 
 
 def _as_stacks(observed: Operand, a: Operand, b: Operand) -> search.Data:

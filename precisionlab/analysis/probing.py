@@ -26,9 +26,10 @@ class Probe:
 
     def __repr__(self) -> str:
         rounded = f", rounded {self.operand_rounding.phrase}" if self.operand_rounding else ""
+        manner = "truncates" if self.accumulator_truncates else "rounds"
         return (
             f"Operands: {self.operand_fmt}{rounded}\n"
-            f"Accumulator: {self.accumulator_bits} bits, {'truncates' if self.accumulator_truncates else 'rounds'}\n"
+            f"Accumulator: {self.accumulator_bits} bits, {manner}\n"
             f"Subnormals: {'survive' if self.subnormals_survive else 'are flushed to zero'}"
         )
 

@@ -5,7 +5,7 @@ model at all, and then each matrix unit is compiled once and tried on every cut 
 """
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,10 @@ from precisionlab.hardware.devices import DEVICES
 
 _SPLITS = ("tf32x3", "bf16x3", "bf16x6", "bf16x9")
 _CHUNKS_PER_CALL = 64
+_MOST_FINALISTS = 6  # each is compiled and run on the whole product
+
+# A number of matching entries, and the settings of the devices that share that arithmetic.
+Trial = tuple[int, list[Settings]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,12 +76,6 @@ def families(fmt: Format, data: Data) -> list[Settings]:
             modes = ("NearestEven", "NearestAway", "Zero")
             found += [Settings(fmt=fmt, precision=precision, operand_rounding=mode) for mode in modes]
     return found + [Settings(fmt=fp8) for fp8 in (E4M3, E5M2) if not fp8.holds(fmt)]
-
-
-def splits(plausible: list[Settings]) -> list[Settings]:
-    """The split precisions, if the operands seem to have kept all of fp32."""
-    plain = Settings(fmt=FP32)
-    return [plain.replace(precision=precision) for precision in _SPLITS] if plain in plausible else []
 
 
 def _fits(values: np.ndarray, dtype: Any) -> bool:
@@ -148,3 +146,50 @@ def try_cuts(settings: Settings, data: Data) -> Iterator[tuple[int, dict[str, An
             with np.errstate(all="ignore"):
                 total = combine_chunks(chunks, combine, np.add)
             yield data.matches(total), {"chunk": size, "combine": combine}
+
+
+def closest_first(distances: dict[Settings, float]) -> list[Settings]:
+    """The families that come near enough to be tried.
+
+    A bug moves a result away from all of them alike, so among near equals the most precise leads.
+    """
+    least = min(distances.values())
+    plausible = (family for family, gap in distances.items() if gap <= 3 * least)
+    return sorted(plausible, key=lambda family: distances[family] > 1.1 * least)
+
+
+def best_matches(
+    distances: dict[Settings, float], data: Data, counted: Callable[[Any, str], Iterator[Any]]
+) -> tuple[list[Trial], int]:
+    """Trials on the whole of `data`, best first, and how many more matched a sample but were not run."""
+    stages: dict[str, list[Settings]] = {}
+    for family in closest_first(distances):
+        stages.setdefault(family.precision or str(family.fmt), []).append(family)
+    if "fp32" in stages:
+        stages |= {name: [Settings(fmt=FP32, precision=name)] for name in _SPLITS}
+
+    def on_whole(group: list[Settings]) -> Trial:
+        return data.matches(matmul(data.a, data.b, settings=group[0])), group
+
+    sample, exact_at, unchecked = data.sample(4, 8), None, 0
+    trials, finalists = list[Trial](), list[Trial]()
+    for name, stage in stages.items():
+        # After an exact match, only a format that reads the operands alike can tie with it.
+        if exact_at is not None and exact_at != distances.get(stage[0]):
+            continue
+        groups = [group for family in stage for group in units(family, data)]
+        new = [
+            (count, [settings.replace(**cut) for settings in group])
+            for group in counted(groups, f"Matrix units for {name}")
+            for count, cut in try_cuts(group[0], sample)
+        ]
+        trials += new
+        perfect = [group for count, group in new if count == sample.observed.size]
+        perfect.sort(key=lambda group: group[0].chunk is not None)
+        chosen = perfect[: max(_MOST_FINALISTS - len(finalists), 1)]
+        finalists += map(on_whole, counted(chosen, "Finalists"))
+        unchecked += len(perfect) - len(chosen)
+        if exact_at is None and any(count == data.observed.size for count, _ in finalists):
+            exact_at = distances.get(stage[0], -1)
+    finalists = finalists or [on_whole(max(trials, key=lambda trial: trial[0])[1])]
+    return sorted(finalists, key=lambda trial: -trial[0]), unchecked

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from precisionlab.analysis.outward import Ends
 from precisionlab.analysis.upward import SLACK
 from precisionlab.floats import wide
-from precisionlab.floats.bits import from_bits, is_zero, magnitude_bits, power_of_two
+from precisionlab.floats.bits import from_bits, is_zero, magnitude_bits, power_of_two, significand_and_field
 from precisionlab.floats.conversion import Numbers, convert, is_exact_in
 from precisionlab.floats.formats import DTYPE_FORMATS, FP32, FP64, Format
 from precisionlab.floats.modes import Rounding, Target
@@ -22,11 +22,10 @@ def _cut(x: jax.Array, count: int) -> tuple[list[jax.Array], jax.Array, jax.Arra
 
     A row's integers stay below 2**(8 * count - 2), so that the top slice has room for a carry.
     """
-    fmt, magnitude = DTYPE_FORMATS[x.dtype], magnitude_bits(x)
-    largest = jnp.max(magnitude, -1, keepdims=True, initial=0)
-    field, top_field = (jnp.maximum(bits >> fmt.fraction_bits, 1) for bits in (magnitude, largest))
+    fmt, largest = DTYPE_FORMATS[x.dtype], from_bits(jnp.max(magnitude_bits(x), -1, keepdims=True, initial=0))
+    (significand, field), (_, top_field) = significand_and_field(x), significand_and_field(largest)
     word = f"uint{max(8 * count, fmt.bits)}"
-    significand = (magnitude - (field - 1 << fmt.fraction_bits)).astype(word)
+    significand = significand.astype(word)
     headroom, kept = 8 * significand.dtype.itemsize - 1 - fmt.fraction_bits, 8 * count - 2
     shift = (top_field - field).astype(word) + 8 * significand.dtype.itemsize - kept
     whole = (significand << headroom >> shift).astype(f"int{8 * count}")
@@ -34,7 +33,7 @@ def _cut(x: jax.Array, count: int) -> tuple[list[jax.Array], jax.Array, jax.Arra
     offset = jnp.where(jnp.signbit(x), -whole, whole) + int("80" * (count - 1), 16)
     lower = [(offset >> 8 * place & 255) - 128 for place in reversed(range(count - 1))]
     slices = [digit.astype(jnp.int8) for digit in (offset >> 8 * (count - 1), *lower)]
-    return slices, top_field.astype(jnp.int32) - fmt.bias + 1 - kept, from_bits(largest)
+    return slices, top_field.astype(jnp.int32) - fmt.bias + 1 - kept, largest
 
 
 def _level(a_slices: list[jax.Array], b_slices: list[jax.Array]) -> jax.Array:

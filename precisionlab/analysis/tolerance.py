@@ -62,9 +62,9 @@ def describe_worst(comparison: Comparison) -> str:
         excess = np.nan_to_num(np.abs(comparison.error) / comparison.allowed, nan=np.inf)
     worst = np.unravel_index(np.argmax(np.where(comparison.explained, -1, excess)), excess.shape)
     return (
-        f"{np.sum(~comparison.explained)} of {excess.size} entries lie outside the proved bound. The worst is "
-        f"{tuple(map(int, worst))}, off by {comparison.error[worst]:.3g} where rounding explains at most "
-        f"{comparison.allowed[worst]:.3g}."
+        f"{np.sum(~comparison.explained)} of {excess.size} entries lie outside the proved bound. "
+        f"The worst is {tuple(map(int, worst))}, off by {comparison.error[worst]:.3g} where rounding "
+        f"explains at most {comparison.allowed[worst]:.3g}."
     )
 
 

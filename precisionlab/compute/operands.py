@@ -120,10 +120,9 @@ def _read_tensor(name: str, tensor: Any) -> Operand:
 def storage_format(*operands: Operand) -> Format:
     """The format that `fmt=None` stands for."""
     for operand in operands:
-        if operand.fmt is None and jnp.issubdtype(operand.array.dtype, jnp.floating):
-            raise TypeError(
-                f"No format matches the dtype of `{operand.name}`, {operand.array.dtype}. Pass `fmt=`."
-            )
+        dtype = operand.array.dtype
+        if operand.fmt is None and dtype.itemsize == 1 and jnp.issubdtype(dtype, jnp.floating):
+            raise TypeError(f"No format matches the dtype of `{operand.name}`, {dtype}. Pass `fmt=`.")
     firm = [operand.fmt for operand in operands if operand.fmt and not operand.adapts]
     # Under jit a Python number arrives as a weakly typed float32, and has lost its other bits.
     traced = [operand.fmt for operand in operands if operand.fmt and isinstance(operand.array, jax.Array)]

@@ -57,6 +57,13 @@ def exponent_of(x: jax.Array) -> jax.Array:
     return (magnitude_bits(x) >> fmt.fraction_bits).astype(jnp.int32) - fmt.bias
 
 
+def significand_and_field(x: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The significand as an integer, hidden bit included, and the exponent field, read as 1 when it is 0."""
+    magnitude, fraction_bits = magnitude_bits(x), DTYPE_FORMATS[x.dtype].fraction_bits
+    field = jnp.maximum(magnitude >> fraction_bits, 1)
+    return magnitude - (field - 1 << fraction_bits), field
+
+
 def widen(x: jax.Array) -> jax.Array:
     """x as float64. A plain conversion would turn float32 subnormals into zero."""
     if x.dtype == jnp.float64:

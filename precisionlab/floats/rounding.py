@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from precisionlab.floats.bits import from_bits, magnitude_bits, pattern, sign_bit
+from precisionlab.floats.bits import from_bits, magnitude_bits, pattern, sign_bit, significand_and_field
 from precisionlab.floats.formats import DTYPE_FORMATS, FP64
 from precisionlab.floats.modes import Rounding, Target
 
@@ -80,9 +80,8 @@ def round_float(number: jax.Array | Extended, target: Target, key: jax.Array | N
     has_less_range = fmt.exponent_bits < carrier.exponent_bits
     if has_less_range:
         # Each binade below the format's smallest normal number costs one more bit.
-        field = jnp.maximum(magnitude >> carrier.fraction_bits, 1)
+        significand, field = significand_and_field(x)
         dropped += jnp.maximum(field, fmt.min_exponent + carrier.bias) - field
-        significand = magnitude - ((field - 1) << carrier.fraction_bits)
 
     inner, gap = magnitude >> dropped << dropped, word(1) << dropped
     position = significand << (carrier.bits - dropped)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from precisionlab.floats import words
-from precisionlab.floats.bits import from_bits, is_zero, magnitude_bits, pattern, sign_or_special
+from precisionlab.floats.bits import from_bits, is_zero, pattern, sign_or_special, significand_and_field
 from precisionlab.floats.formats import FP64
 from precisionlab.floats.modes import Rounding
 from precisionlab.floats.rounding import Extended
@@ -20,9 +20,7 @@ _EXPONENT_OF_ZERO = -10_000
 
 def unpack(x: jax.Array) -> tuple[jax.Array, jax.Array]:
     """A significand of exactly 53 bits and an exponent, with |x| = significand * 2**exponent."""
-    magnitude = magnitude_bits(x)
-    field = jnp.maximum(magnitude >> 52, 1)
-    significand = magnitude - ((field - 1) << 52)
+    significand, field = significand_and_field(x)
     missing = lax.clz(significand) - 11
     exponent = field.astype(jnp.int64) - missing.astype(jnp.int64) - 1075
     return significand << missing, jnp.where(is_zero(x), _EXPONENT_OF_ZERO, exponent)

@@ -12,8 +12,18 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from precisionlab.floats.bits import exponent_of, power_of_two
-from precisionlab.floats.formats import FP64, Format
+from precisionlab.floats.bits import (
+    exponent_of,
+    from_bits,
+    is_zero,
+    pattern,
+    power_of_two,
+    significand_and_field,
+    to_carrier,
+    widen,
+)
+from precisionlab.floats.formats import FP32, FP64, Format
+from precisionlab.floats.modes import Rounding, Target
 from precisionlab.floats.rounding import round_float
 from precisionlab.hardware.devices import BlockAdder, MatrixUnit
 from precisionlab.hardware.loops import fold_over
@@ -33,7 +43,9 @@ class _Fields(NamedTuple):
 
 def stored_exponent(x: jax.Array, fmt: Format) -> jax.Array:
     """A subnormal keeps its format's lowest exponent, and a significand below 1."""
-    return jnp.where(x == 0, _EXPONENT_OF_ZERO, jnp.clip(exponent_of(x), fmt.min_exponent, fmt.max_exponent))
+    return jnp.where(
+        is_zero(x), _EXPONENT_OF_ZERO, jnp.clip(exponent_of(x), fmt.min_exponent, fmt.max_exponent)
+    )
 
 
 def _read(x: jax.Array, fmt: Format, fraction_bits: int) -> _Fields:
@@ -67,12 +79,36 @@ def _add_block(c: jax.Array, a: _Fields, b: _Fields, adder: BlockAdder, accumula
         ((lax.shift_right_logical(product, largest - exponent) ^ sign) - sign).astype(integer)
         for sign, product, exponent in zip(signs, products, exponents, strict=True)
     )
-    total = (units + jnp.trunc(c * power_of_two(-last_place, FP64))) * power_of_two(last_place, FP64)
+    total = units + _cut(c, last_place)
+    # With c, the total may need one bit more than its word has. Then the products decide the sign.
+    negative = jnp.where(jnp.abs(units) > 2**30, units, total) < 0
+    magnitude = jnp.where(negative, -total, total).astype(jnp.uint32)
+    result = _normalise(negative, magnitude, last_place, adder.result)
 
+    special = sum(pairs(operator.mul, a.stand_in, b.stand_in), c)
+    return jnp.where(jnp.isfinite(special), result, special)
+
+
+def _cut(c: jax.Array, last_place: jax.Array) -> jax.Array:
+    """c as a whole number of 2**last_place, cut toward zero."""
+    significand, field = significand_and_field(c)
+    shift = (last_place + FP32.bias + 30).astype(jnp.uint32) - field
+    units = (significand << 30 - FP32.fraction_bits >> shift).astype(jnp.int32)
+    return jnp.where(jnp.signbit(c), -units, units)
+
+
+def _normalise(negative: jax.Array, magnitude: jax.Array, last_place: jax.Array, target: Target) -> jax.Array:
+    """±magnitude * 2**last_place, rounded to `target` and carried in float32."""
+    leading = lax.clz(magnitude)
+    binade = last_place + 31 - leading.astype(jnp.int32) - FP32.min_exponent
+    digits, dropped = magnitude << leading, 8 + jnp.maximum(-binade, 0).astype(jnp.uint32)
+    bits = (jnp.maximum(binade, 0).astype(jnp.uint32) << FP32.fraction_bits) + (digits >> dropped)
+    if target.rounding != Rounding.Zero:
+        bits |= digits >> dropped << dropped != digits  # so that the next rounding sees no false tie
     # Unlike IEEE truncation, the unit overflows to infinity; and its zeros are all positive.
-    result = round_float(jnp.where(jnp.abs(total) >= 2.0**128, total * jnp.inf, total), adder.result)
-    special = sum(pairs(operator.mul, a.stand_in, b.stand_in))
-    return jnp.where(jnp.isfinite(special), jnp.where(result == 0, 0.0, result), special + c)
+    bits = jnp.where(binade > FP32.max_exponent - FP32.min_exponent, pattern(jnp.inf, FP32.carrier), bits)
+    result = round_float(from_bits(bits | negative.astype(jnp.uint32) << 31), target)
+    return jnp.where((magnitude == 0) | is_zero(result), 0, result)
 
 
 def multiply_accumulate(a: jax.Array, b: jax.Array, c: jax.Array, unit: MatrixUnit) -> jax.Array:
@@ -90,4 +126,5 @@ def multiply_accumulate(a: jax.Array, b: jax.Array, c: jax.Array, unit: MatrixUn
 
     # `a` takes extra zero bits, so that each product has just the fraction bits that the adder keeps.
     blocks = in_blocks(a, adder.alignment_bits - fmt.fraction_bits), in_blocks(b, fmt.fraction_bits)
-    return fold_over(step, c, blocks)
+    # The loop keeps to 32-bit words, of which a vector instruction takes twice as many.
+    return widen(fold_over(step, to_carrier(c, FP32), blocks))

@@ -11,7 +11,8 @@ def test_a_recorded_pytorch_product(capsys):
     observed = hopper()["gemm_128x512x128/torch_tf32"]
     found = pl.identify(A, B, observed)
     assert str(found) == (
-        "TF32, operands rounded to nearest even, Hopper or Blackwell unit, K in chunks of 64: 16384 of 16384 entries"
+        "TF32, operands rounded to nearest even, Hopper or Blackwell unit, K in chunks of 64: "
+        "16384 of 16384 entries"
     )
     assert [candidate.settings.device for candidate in found.ties] == ["h100", "b200"]
     assert_same_bits(pl.matmul(A, B, settings=found[0].settings), observed)

@@ -125,7 +125,7 @@ def test_stochastic_rounding_needs_a_key_and_follows_it():
     )
     assert np.array_equal(first, again)
     assert not np.array_equal(first, other)
-    with pytest.raises(ValueError, match="key=jax.random.key"):
+    with pytest.raises(ValueError, match=r"key=jax\.random\.key"):
         pl.round_to(x, "bf16", "Stochastic")
     with pytest.raises(TypeError, match="`key`"):
         pl.round_to(x, "bf16", "Stochastic", key=3)
