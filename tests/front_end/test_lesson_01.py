@@ -1,0 +1,96 @@
+"""Lesson 1: what was stored."""
+
+import math
+from fractions import Fraction
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from precisionlab import widgets
+from precisionlab.experiments.storage import decode, neighbour, store_number
+from precisionlab.floats.formats import BF16, DTYPE_FORMATS, FORMATS, FP16, FP32
+
+
+@pytest.fixture(scope="module")
+def panel():
+    return widgets.stored_bits()
+
+
+def enter(panel, text, fmt):
+    panel.controls["Format"].value = fmt
+    panel.box.value = text
+
+
+def shown_bits(panel):
+    return "".join(button.description for button in panel.bit_buttons)
+
+
+@pytest.mark.parametrize("dtype", [ml_dtypes.float8_e5m2, ml_dtypes.float8_e4m3fn, ml_dtypes.float4_e2m1fn])
+def test_every_pattern_and_neighbour_agrees_with_ml_dtypes(dtype):
+    fmt = DTYPE_FORMATS[np.dtype(dtype)]
+    expected = np.arange(2**fmt.bits, dtype=np.uint8).view(dtype).astype(float).tolist()
+    assert [repr(decode(f"{code:0{fmt.bits}b}", fmt)) for code in range(2**fmt.bits)] == [
+        *map(repr, expected)
+    ]
+    ordered = sorted({x for x in expected if not math.isnan(x)})
+    assert [neighbour(x, fmt, 1) for x in ordered] == [*ordered[1:], ordered[-1]]
+    assert [neighbour(x, fmt, -1) for x in ordered] == [ordered[0], *ordered[:-1]]
+
+
+def test_clicking_a_bit_changes_the_number(panel):
+    enter(panel, "1", "fp32")
+    for index, expected in ((0, "-1"), (0, "1"), (9, "1.5"), (8, "0.75")):
+        panel.bit_buttons[index].click()
+        assert panel.box.value == expected
+    enter(panel, "1", "fp32")
+    panel.controls["Next ▸"].click()
+    assert f"{float(panel.box.value):.8f}" == "1.00000012"
+
+
+def test_a_click_flips_only_one_bit_even_among_nans(panel):
+    enter(panel, "inf", "fp16")
+    for index, expected in ((15, "0111110000000001"), (0, "1111110000000001"), (15, "1111110000000000")):
+        panel.bit_buttons[index].click()
+        assert shown_bits(panel) == expected
+    assert panel.box.value == "-inf"
+
+
+@pytest.mark.parametrize(
+    ("text", "fmt", "outcome", "words"),
+    [
+        ("0.1", "fp32", "ok", "stores 0.100000001490116119384765625\nThat is 1.49e-9 more"),
+        ("6.5", "fp32", "ok", "(1 + 5,242,880 / 8,388,608) × 2^(129 − 127)"),
+        (" −0 ", "fp32", "ok", "stores -0"),
+        ("70000", "fp16", "ok", "overflow: fp16 ends at 65504"),
+        ("70000", "e4m3", "ok", "stores nan"),
+        ("70000", "e2m1", "ok", "stores 6"),
+        ("-1e5000", "fp64", "ok", "stores -inf"),
+        ("1e-5000", "fp64", "ok", "1e-5000 less"),
+        ("inf", "e2m1", "ok", "overflow"),
+        ("nan", "e2m1", "error", "no bits for nan"),
+        ("0,1", "fp32", "error", "comma"),
+    ],
+)
+def test_the_box_says_what_became_of_the_text(panel, text, fmt, outcome, words):
+    enter(panel, text, fmt)
+    assert panel.outcome == outcome
+    assert words in repr(panel)
+
+
+def test_quoted_figures():
+    assert [store_number(x, FP32).error == 0 for x in (0.5, 0.3, 0.375)] == [True, False, True]
+    assert store_number(16_777_217, FP32).value == 16_777_216
+    assert store_number(70000, BF16).value == 70144
+    assert neighbour(512, BF16, 1) == 516
+    assert round(store_number(1e-7, FP16).relative_error, 2) == 0.19
+    assert store_number(1e-8, FP16).value == 0
+    worst = {"fp64": 1e-16, "fp32": 6e-8, "tf32": 5e-4, "fp16": 5e-4, "bf16": 4e-3, "e4m3": 6e-2}
+    for name, quoted in (worst | {"e5m2": 1e-1, "e2m1": 2e-1}).items():
+        tie = 1 + Fraction(FORMATS[name].epsilon) / 2
+        assert float(f"{store_number(tie, FORMATS[name]).relative_error:.0e}") == quoted
+
+
+@pytest.mark.parametrize("answer", [(65536, 257), (0.5, 3), (257, math.inf), 257])
+def test_the_puzzle_rejects(answer):
+    assert widgets.storage_puzzle.check(answer).outcome == "wrong"
