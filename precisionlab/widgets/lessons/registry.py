@@ -1,0 +1,172 @@
+"""Lesson 3: PyTorch's precision knobs as a tree, and the bits that come out at its leaves."""
+
+import functools
+import warnings
+from typing import Any
+
+from precisionlab.controls.planner import explain
+from precisionlab.controls.registry import (
+    CUBLAS_FLAG,
+    CUDNN_FLAG,
+    GENERIC,
+    LEVEL,
+    PARENTS,
+    VALUES,
+    XPU_FLAG,
+    Registry,
+    cell_for,
+)
+from precisionlab.controls.settings import Settings
+from precisionlab.experiments.convolution import filter_signal
+from precisionlab.floats.formats import FP32
+from precisionlab.hardware.devices import DEVICES
+from precisionlab.plots.registry_tree import RegistryTreePlot
+from precisionlab.widgets import controls, markup
+from precisionlab.widgets.panel import Panel
+from precisionlab.widgets.puzzle import Puzzle
+from precisionlab.widgets.views import Picture, Readout
+
+_OPS = ("matmul", "conv")
+_CELLS = {"Root": "", "Backend": "all", "Matmul": "matmul", "Conv": "conv"}
+_DESIGNS = {"as released": "mkldnn-flag", "as proposed": "registry"}
+_LEGACY_WRITES = ((LEVEL, "high"), (CUBLAS_FLAG, False), (CUDNN_FLAG, False), (XPU_FLAG, True))
+
+
+def _cell(op: str, settings: Settings) -> str:
+    return cell_for(DEVICES[settings.device].backend, op) if op else GENERIC
+
+
+def _read(op: str, settings: Settings) -> str:
+    return settings.registry.stored[_cell(op, settings)]
+
+
+def _write(op: str, settings: Settings, value: str) -> Settings:
+    cell = _cell(op, settings)
+    if value == "default":
+        raise ValueError("“default” is how cuDNN's cells begin, and cannot be written. Press Fresh start.")
+    if cell.startswith("xpu") and settings.registry.xpu == "mkldnn-flag":
+        raise ValueError(f"As released, PyTorch has no {cell}. Set Intel GPUs to “as proposed”.")
+    try:
+        return settings.replace(registry=settings.registry.set(cell, value))
+    except RuntimeError as error:
+        raise ValueError(str(error)) from error
+
+
+def _change_design(settings: Settings, design: str) -> Settings:
+    """The same program on the other PyTorch. A cell that it lacks is left behind."""
+    registry = Registry(design)
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        stored = settings.registry.stored
+        for knob in (LEVEL, CUDNN_FLAG, XPU_FLAG, *PARENTS):
+            if not knob.startswith("xpu") and registry.stored[knob] != stored[knob]:
+                registry = registry.set(knob, stored[knob])
+    return settings.replace(registry=registry)
+
+
+def _legacy_read(registry: Registry, knob: str) -> markup.Html:
+    try:
+        return markup.join(f"{knob} ", markup.value(knob, repr(registry.get(knob))))
+    except RuntimeError:
+        return markup.join(f"{knob} ", markup.marked("bad", "raises"))
+
+
+class RegistryTree(Panel):
+    def __init__(self, settings: Settings | None = None, **fields: Any) -> None:
+        story = Registry("mkldnn-flag").set(LEVEL, "high").set(GENERIC, "ieee")
+        super().__init__(settings, fields, defaults={"registry": story})
+        design = self.bind(
+            controls.dropdown("Intel GPUs", _DESIGNS, tip="PyTorch 2.13, or the proposal for xpu cells"),
+            lambda settings: settings.registry.xpu,
+            _change_design,
+        )
+        cells = [
+            self.bind(
+                controls.dropdown(label, VALUES, tip="This cell's fp32_precision, for the chosen device"),
+                functools.partial(_read, op),
+                functools.partial(_write, op),
+            ).add_class("pl-narrow")
+            for label, op in _CELLS.items()
+        ]
+        legacy = [
+            self.button(f"{knob} = {value!r}", functools.partial(self._write_legacy, knob, value))
+            for knob, value in _LEGACY_WRITES
+        ]
+        self.picture = Picture(RegistryTreePlot(), "The registry's cells as a tree, with the value of each.")
+        self.status.layout.height = "61px"  # a third line, for a long reason
+        self.bits, self.flags = Readout(lines=4.7), Readout(lines=2)
+        self.arrange(
+            controls.row(
+                self.setting("device", ("h100", "v100", "xehpc")),
+                design,
+                self.button("Fresh start", self._restart, "The registry of a program that has set nothing"),
+            ),
+            controls.row(*cells),
+            self.picture,
+            self.status,
+            self.bits,
+            controls.row(*legacy).add_class("pl-small"),
+            self.flags,
+        )
+
+    def _restart(self) -> None:
+        self.settings = self.settings.replace(registry=Registry(self.settings.registry.xpu))
+
+    def _write_legacy(self, knob: str, value: object) -> None:
+        self.settings = self.settings.replace(registry=self.settings.registry.set(knob, value))
+
+    def draw(self) -> markup.Html:
+        results = {op: filter_signal(op, self.settings) for op in _OPS}
+        self.picture.show(self.settings)
+        plain = results["matmul"].plain
+        rows = [("IEEE fp32", markup.bits(plain[0], FP32), "", "")]
+        findings = []
+        for op, result in results.items():
+            first = markup.bits(result.outputs[0], FP32, against=plain[0])
+            rows.append((op, first, f"{result.changed} of {len(plain)}", result.plan.evidence))
+            why = "".join(reason.text for reason in result.plan.reasons if reason.field == "registry")
+            why = why.replace(f".{GENERIC}", "")  # as the tree names its cells
+            fmt = markup.value(op, result.plan.operand_fmt)
+            findings.append(markup.join(f"{op} runs in ", fmt, ": ", markup.muted(why)))
+        self.bits.show(
+            markup.table(rows, ("One filter, as", "First output", "Outputs that differ", "Hardware model"))
+        )
+        reads = (_legacy_read(self.settings.registry, knob) for knob, _ in _LEGACY_WRITES)
+        self.flags.show(markup.muted("Legacy reads: "), markup.join(*reads, separator=" · "))
+        return markup.lines(*findings)
+
+
+def registry_tree(settings: Settings | None = None, **fields: Any) -> RegistryTree:
+    """Set PyTorch's precision knobs, and follow each value down to a matmul and a convolution."""
+    return RegistryTree(settings, **fields)
+
+
+def _judge(writes: Any) -> tuple[bool, Any]:
+    if not isinstance(writes, dict) or len(writes) > 3:
+        return False, "Give a dict of at most three knobs, each with its value."
+    registry = Registry().set(LEVEL, "highest").set(CUDNN_FLAG, True).set("xpu.fp32_precision", "tf32")
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        for knob, value in writes.items():
+            registry = registry.set(knob, value)
+    rows = [
+        [
+            device,
+            *(explain(op, settings=Settings(device=device), registry=registry).operand_fmt for op in _OPS),
+        ]
+        for device in ("h100", "xehpc")
+    ]
+    return all(row[1:] == ["tf32", "fp32"] for row in rows), markup.table(rows, ("Device", *_OPS))
+
+
+registry_puzzle = Puzzle(
+    _judge,
+    hint="Both legacy lines wrote leaves, so the root reaches none of these four products. "
+    "One of the four is right already.",
+    solution="""
+        answer = {
+            "cuda.matmul.fp32_precision": "tf32",
+            "cudnn.conv.fp32_precision": "ieee",
+            "xpu.conv.fp32_precision": "ieee",
+        }
+    """,
+    why="A leaf outranks everything above it. The Intel matmul already inherits tf32 from its backend.",
+)
