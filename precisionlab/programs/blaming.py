@@ -1,0 +1,115 @@
+"""`blame`: which of the user's lines lose a function's accuracy."""
+
+import collections
+import functools
+import inspect
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import jax
+import numpy as np
+
+from precisionlab.compute.execution import is_traced, kernel_context
+from precisionlab.controls.keywords import checks_keywords
+from precisionlab.controls.scope import resolve
+from precisionlab.controls.settings import Settings
+from precisionlab.programs.calls import Call, check_request, first_step, hand_back, room_for, trace_call
+from precisionlab.programs.carriers import carry_as, to_dtype
+from precisionlab.programs.findings import Finding, Inspector
+from precisionlab.programs.locations import UNKNOWN, Location
+from precisionlab.programs.pairs import Entry, Pair
+from precisionlab.programs.report import Parts, Report, list_functions, rank_lines
+from precisionlab.programs.shadow import widened
+from precisionlab.programs.shares import apportion
+from precisionlab.programs.steps import is_float
+from precisionlab.programs.tape import Tape
+
+
+@checks_keywords
+def blame(
+    function: Callable[..., Any],
+    *,
+    native: Iterable[str] = (),
+    key: Any = None,
+    settings: Settings | None = None,
+    **fields: Any,
+) -> Callable[..., Report]:
+    """Run `function` as `emulate` does, beside float64, and rank its lines by the error that they cause.
+
+    A line's share counts **its own roundings only**, each weighed by how much it moves the output.
+    A line that magnifies the errors of others gets a flag instead.
+    """
+    names = check_request(function, native, settings, fields)
+
+    def blamed(*args: Any, **kwargs: Any) -> Report:
+        start = first_step(resolve(settings, fields), names, key)
+        with room_for(start.settings):
+            call = trace_call(function, args, kwargs, start.settings)
+        if is_traced((call.inputs, start.key)):
+            raise TypeError(
+                "blame needs actual values. Put jit, vmap or grad inside it: pl.blame(jax.grad(f))."
+            )
+
+        tape = Tape()
+        with kernel_context(), jax.core.eval_context(), np.errstate(all="ignore"):
+            outputs = tape.walk(call.jaxpr, start, _read_inputs(call, _definition(function), tape))
+            parts, found = _examine(tape, outputs)
+            error = _relative_error(outputs)
+        values = [to_dtype(x.emulated, y.aval) for x, y in zip(outputs, call.jaxpr.outvars, strict=True)]
+        return Report(
+            rank_lines(parts, found),
+            tuple(finding for _, finding in found),
+            error,
+            hand_back(call, values, (args, kwargs)),
+            call.rebuild([x.exact[()] for x in outputs]),
+            list_functions([*(at for at, _ in parts), *(at for at, _ in found)]),
+        )
+
+    return blamed
+
+
+def _definition(function: Any) -> Location:
+    """The first line of a function, which answers for the casting of its arguments."""
+    function = inspect.unwrap(function)
+    if isinstance(function, functools.partial):
+        return _definition(function.func)
+    code = getattr(function, "__code__", None) or getattr(type(function).__call__, "__code__", None)
+    return Location(code.co_filename, code.co_firstlineno, code.co_firstlineno) if code else UNKNOWN
+
+
+def _read_inputs(call: Call, definition: Location, tape: Tape) -> list[Pair]:
+    pairs = []
+    for cast, given, variable in zip(call.inputs, call.given, call.jaxpr.invars, strict=True):
+        pair = tape.constant(carry_as(cast, variable.aval))
+        if is_float(variable.aval):
+            pair = Pair(pair.emulated, widened(np.asarray(given)))
+            tape.entries.append(Entry(definition, "arguments", [], [pair], [pair.exact]))
+        pairs.append(pair)
+    return pairs
+
+
+def _relative_error(outputs: list[Pair]) -> float:
+    numbers = [x for x in outputs if isinstance(x.exact, np.ndarray) and x.exact.dtype.kind in "fiubc"]
+    if not any(x.is_wrong for x in numbers):
+        return 0.0
+    error, value, exact = (
+        np.concatenate([np.ravel(getattr(x, part)) for x in numbers]).astype(complex)
+        for part in ("error", "emulated", "exact")
+    )
+    if not np.isfinite((value - exact)[error != 0]).all():
+        return float("inf")
+    return float(
+        np.hypot.reduce(np.abs(error)) / np.hypot.reduce(np.abs(exact[np.isfinite(exact)]), initial=0)
+    )
+
+
+def _examine(tape: Tape, outputs: list[Pair]) -> tuple[Parts, list[tuple[Location, Finding]]]:
+    inspector = Inspector()
+    parts: Parts = collections.defaultdict(float)
+    for entry in tape.entries:
+        inspector.inspect(entry)
+    for entry, part in apportion(tape.entries, outputs):
+        inspector.weigh(entry)
+        if part or entry.has_rounded:
+            parts[entry.location, entry.primitive] += part
+    return parts, inspector.findings(tape.unfinished)

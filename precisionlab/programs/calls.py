@@ -1,0 +1,141 @@
+"""Turn one call of a user's function into a jaxpr and its inputs."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend.core import Jaxpr
+
+from precisionlab.compute.elementwise import round_to
+from precisionlab.compute.execution import check_key, deliver
+from precisionlab.compute.operands import Operand
+from precisionlab.controls.scope import resolve
+from precisionlab.controls.settings import Settings
+from precisionlab.floats.formats import DTYPE_FORMATS, FP32, FP64
+from precisionlab.floats.modes import Rounding
+from precisionlab.programs.staging import stage, trace
+from precisionlab.programs.steps import Step, is_float
+
+
+def check_request(
+    function: Any, native: Iterable[str], settings: Settings | None, fields: dict[str, Any]
+) -> frozenset[str]:
+    """Refuse a bad request at once, rather than at the first call. Returns the names in `native`."""
+    if not callable(function):
+        raise TypeError(
+            f"Expected a function, not {type(function).__name__}. Pass f itself: pl.emulate(f)(x)."
+        )
+    names = [native] if isinstance(native, str) or not isinstance(native, Iterable) else list(native)
+    if not all(isinstance(name, str) for name in names):
+        raise TypeError(f"`native` must list primitives by name, such as ['cholesky'], not {native!r}.")
+    _check_format(resolve(settings, fields))
+    return frozenset(names)
+
+
+def _check_format(settings: Settings) -> None:
+    if settings.fmt and settings.fmt.dtype is None:
+        remedy = (
+            "Ask for precision='tf32'"
+            if settings.fmt == "tf32"
+            else f"Choose from {', '.join(map(str, DTYPE_FORMATS.values()))}"
+        )
+        raise ValueError(f"`fmt` casts the arguments, and {settings.fmt} has no dtype to cast to. {remedy}.")
+
+
+def first_step(settings: Settings, native: frozenset[str], key: Any) -> Step:
+    _check_format(settings)
+    is_stochastic = Rounding.Stochastic in (settings.rounding, settings.operand_rounding)
+    return Step(
+        settings.replace(framework=settings.framework or "jax"), native, check_key(key, is_stochastic)
+    )
+
+
+def room_for(settings: Settings) -> Any:
+    """JAX can trace float64 arguments only with 64-bit types on."""
+    return jax.enable_x64(True) if settings.fmt == FP64 else contextlib.nullcontext()
+
+
+def _is_array(leaf: Any) -> bool:
+    return isinstance(leaf, jax.Array) or (
+        isinstance(leaf, np.ndarray | np.generic) and leaf.dtype.kind not in "OSUMm"
+    )
+
+
+def _cast(x: Any, settings: Settings) -> Any:
+    """An argument in the dtype that the program will see, rounded once, to nearest even."""
+    if isinstance(x, jax.Array):
+        if not (settings.fmt and is_float(x)) or x.dtype == settings.fmt.dtype:
+            return x
+        return stage(trace(lambda x: x.astype(settings.fmt.dtype), x)[0], [x], None, Settings(), frozenset())[
+            0
+        ]
+    if not (isinstance(x, float) or is_float(x)):
+        return x
+    if settings.fmt:
+        return np.asarray(round_to(x, settings.fmt)).astype(settings.fmt.dtype)
+    if type(x) is float or x.dtype.itemsize <= 4:
+        return x  # a Python number stays one, and adapts to the arrays beside it
+    with np.errstate(over="ignore"):
+        return np.asarray(x, (FP64 if jax.enable_x64.value else FP32).dtype)
+
+
+@dataclasses.dataclass(frozen=True)
+class Call:
+    jaxpr: Jaxpr
+    inputs: list[Any]  # what the function closed over, then its arguments, cast
+    given: list[Any]  # the same, as the user gave them
+    rebuild: Callable[[list[Any]], Any]  # from the jaxpr's outputs to the function's result
+
+
+def trace_call(function: Callable[..., Any], args: Any, kwargs: Any, settings: Settings) -> Call:
+    """Arrays are traced, and so are Python floats outside modules. All else stays as it is."""
+    leaves, tree = jax.tree.flatten((args, kwargs))
+    outside = jax.tree.leaves((args, kwargs), is_leaf=lambda node: not isinstance(node, tuple | list | dict))
+    is_loose = [type(node) is float for node in outside for _ in jax.tree.leaves(node)]
+    try:
+        return _trace_with(
+            function,
+            leaves,
+            tree,
+            [_is_array(x) or loose for x, loose in zip(leaves, is_loose, strict=True)],
+            settings,
+        )
+    except jax.errors.ConcretizationTypeError:
+        if not any(is_loose):
+            raise
+    # The function needs the value of a Python float, as in `if rate > 0`.
+    return _trace_with(function, leaves, tree, [_is_array(x) for x in leaves], settings)
+
+
+def _fill(leaves: list[Any], is_slot: list[bool], values: Iterable[Any]) -> list[Any]:
+    remaining = iter(values)
+    return [next(remaining) if slot else leaf for leaf, slot in zip(leaves, is_slot, strict=True)]
+
+
+def _trace_with(
+    function: Callable[..., Any], leaves: list[Any], tree: Any, is_input: list[bool], settings: Settings
+) -> Call:
+    rebuilds = []
+
+    def on_arrays(*arrays: Any) -> list[Any]:
+        args, kwargs = jax.tree.unflatten(tree, _fill(leaves, is_input, arrays))
+        results, result_tree = jax.tree.flatten(function(*args, **kwargs))
+        is_output = [_is_array(x) for x in results]
+        rest = [None if _is_array(x) else x for x in results]
+        rebuilds.append(lambda outputs: jax.tree.unflatten(result_tree, _fill(rest, is_output, outputs)))
+        return [x for x in results if _is_array(x)]
+
+    given = [leaf for leaf, chosen in zip(leaves, is_input, strict=True) if chosen]
+    cast = [_cast(x, settings) for x in given]
+    jaxpr, constants, _ = trace(on_arrays, *cast)
+    return Call(jaxpr, [*constants, *cast], [*constants, *given], rebuilds[0])
+
+
+def hand_back(call: Call, outputs: list[Any], args: Any) -> Any:
+    """The function's result, in the kind of array that its arguments were."""
+    operands = [Operand("argument", x, None) for x in jax.tree.leaves(args)]
+    is_key = [jax.dtypes.issubdtype(x.dtype, jax.dtypes.extended) for x in outputs]
+    return call.rebuild([x if key else deliver(x, operands) for x, key in zip(outputs, is_key, strict=True)])

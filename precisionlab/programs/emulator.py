@@ -1,0 +1,98 @@
+"""The walker that runs a program as the settings say, on known values or under a trace."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from precisionlab.compute.execution import is_traced
+from precisionlab.programs.carriers import carry
+from precisionlab.programs.rules.table import run_rule
+from precisionlab.programs.steps import Step
+from precisionlab.programs.walker import Walker
+
+# Python finishes this many iterations on known values sooner than XLA compiles the loop.
+_SHORT_LOOP = 128
+
+
+def stack(items: list[Any], value_type: Any) -> Any:
+    if not items:
+        return carry(jnp.zeros(value_type.shape, value_type.dtype))
+    return np.stack(items) if all(isinstance(x, np.ndarray) for x in items) else jnp.stack(items)
+
+
+def unstack(x: Any) -> list[Any]:
+    return [carry(item) for item in x]
+
+
+class Emulator(Walker):
+    def __init__(self, is_eager: bool) -> None:
+        self.is_eager = is_eager  # whether every value is known as soon as it is computed
+
+    def constant(self, array: Any) -> Any:
+        return carry(array)
+
+    def operation(self, step: Step, inputs: list[Any]) -> list[Any]:
+        return run_rule(step, inputs)
+
+    def cond(self, step: Step, index: Any, operands: list[Any]) -> list[Any]:
+        branches = step.params["branches"]
+        if not is_traced(index):
+            return self.walk(branches[int(index)], step, operands)
+        return lax.switch(
+            index,
+            [lambda *xs, branch=branch: _TRACED.walk(branch, step, xs) for branch in branches],
+            *operands,
+        )
+
+    def scan(self, step: Step, constants: list[Any], state: list[Any], sequences: list[Any]) -> list[Any]:
+        length, count = step.params["length"], len(state)
+        if self.is_eager and length <= _SHORT_LOOP:
+            state, results = self.iterate(step, constants, state, [unstack(x) for x in sequences])
+            return [*state, *map(stack, results, step.output_types[count:])]
+
+        def body(state: list[Any], item: Any) -> tuple[list[Any], list[Any]]:
+            outputs = _TRACED.walk(step.params["jaxpr"], step.part(item[0]), [*constants, *state, *item[1]])
+            return outputs[:count], outputs[count:]
+
+        state, results = lax.scan(body, state, (np.arange(length), sequences), reverse=step.params["reverse"])
+        return [carry(x) for x in (*state, *results)]
+
+    def loop(
+        self, step: Step, test_constants: list[Any], constants: list[Any], state: list[Any]
+    ) -> list[Any]:
+        def test(walker: Walker, index: Any, state: list[Any]) -> Any:
+            return walker.walk(step.params["cond_jaxpr"], step.part(2 * index), [*test_constants, *state])[0]
+
+        def advance(walker: Walker, index: Any, state: list[Any], running: Any) -> list[Any]:
+            after = walker.walk(step.params["body_jaxpr"], step.part(2 * index + 1), [*constants, *state])
+            return (
+                after
+                if running.ndim == 0
+                else [carry(keep_finished(running, *x)) for x in zip(after, state, strict=True)]
+            )
+
+        index, running = 0, test(self, 0, state)
+        while self.is_eager and index < _SHORT_LOOP:
+            if not running.any():
+                return state
+            index, state = index + 1, advance(self, index, state, running)
+            running = test(self, index, state)
+
+        def body(progress: Any) -> Any:
+            index, state = progress[0] + 1, advance(_TRACED, *progress)
+            return index, state, test(_TRACED, index, state)
+
+        return [
+            carry(x)
+            for x in lax.while_loop(lambda progress: progress[2].any(), body, (index, state, running))[1]
+        ]
+
+
+def keep_finished(running: Any, after: Any, before: Any) -> Any:
+    """Under `vmap` a loop's test has a batch of answers, and a lane that has finished keeps its state."""
+    return lax.select(lax.broadcast_in_dim(running, after.shape, range(running.ndim)), after, before)
+
+
+_TRACED = Emulator(is_eager=False)

@@ -1,0 +1,67 @@
+"""Find the line of the user's own code that an operation came from."""
+
+import functools
+import os
+import site
+import sysconfig
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import jax
+from jax.extend.core import JaxprEqn
+
+_FRAMEWORK = tuple(
+    folder + os.sep for folder in (os.path.dirname(jax.__file__), os.path.dirname(os.path.dirname(__file__)))
+)
+
+
+class Location(NamedTuple):
+    file: str
+    line: int
+    first_line: int  # where the function around it begins
+
+    def __str__(self) -> str:
+        return f"{self.label}:{self.line}"
+
+    @property
+    def label(self) -> str:
+        folder, name = os.path.split(self.file)
+        is_cell = os.path.basename(folder).startswith("ipykernel") or name.startswith("<ipython-input")
+        return "cell" if is_cell else name
+
+
+UNKNOWN = Location("unknown", 0, 0)
+
+
+@functools.cache
+def is_installed(file: str) -> bool:
+    """Whether `file` belongs to Python or to a library."""
+    folders = (sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages())
+    return file.startswith(("<frozen", *_FRAMEWORK, *(folder + os.sep for folder in folders)))
+
+
+def is_ours(file: str) -> bool:
+    return file.startswith(_FRAMEWORK[1])
+
+
+def _frames(equations: Sequence[JaxprEqn]) -> Iterator[Location]:
+    # A traceback ends where its jaxpr does, and the equation that calls that jaxpr takes it up.
+    for equation in reversed(equations):
+        if (traceback := equation.source_info.traceback) is None:
+            continue
+        for code, instruction in zip(*traceback.raw_frames(), strict=True):
+            yield Location(code.co_filename, traceback.code_addr2line(code, instruction), code.co_firstlineno)
+
+
+def locate(equations: Sequence[JaxprEqn]) -> Location:
+    """The user's innermost line, given the calls that led to an equation and then the equation itself.
+
+    A model that is wholly a library's has no such line, and gets the library's.
+    """
+    library = UNKNOWN
+    for frame in _frames(equations):
+        if not is_installed(frame.file):
+            return frame
+        if library is UNKNOWN and not frame.file.startswith(_FRAMEWORK):
+            library = frame
+    return library

@@ -1,0 +1,116 @@
+"""Rules for arithmetic, elementary functions and casts."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.extend.core import Primitive
+
+from precisionlab.compute.elementwise import apply
+from precisionlab.floats.bits import flush_subnormals, is_zero, sign_or_special, widen
+from precisionlab.floats.conversion import convert
+from precisionlab.floats.formats import DTYPE_FORMATS, FP64, Format, common_format
+from precisionlab.floats.modes import Rounding, Target
+from precisionlab.programs.blocks import entry_by_entry
+from precisionlab.programs.carriers import carry, namespace
+from precisionlab.programs.steps import Step, is_float
+
+_convert = jax.jit(convert, static_argnames="target")
+
+
+def _key(step: Step) -> Any:
+    return step.key if step.settings.rounding == Rounding.Stochastic else None
+
+
+def round_result(step: Step, x: Any, fmt: Format | None = None) -> Any:
+    """x, which holds integers or values of `fmt`, rounded to the dtype of the step's result."""
+    target = step.target
+    if fmt and x.dtype == target.fmt.carrier and target.fmt.holds(fmt) and not target.flush_to_zero:
+        return x
+    return entry_by_entry(_convert, x, target=target, key=_key(step))
+
+
+def operate(op: str, step: Step, *inputs: Any) -> Any:
+    """One correctly rounded operation."""
+    # A multiplication may name a result type that is not its operands'.
+    fmt = common_format(
+        step.target.fmt, *(DTYPE_FORMATS[x.dtype] for x in filter(is_float, step.input_types))
+    )
+    result = entry_by_entry(apply, *inputs, key=_key(step), op=op, recipe=step.recipe(op, fmt))
+    return result if fmt == step.target.fmt else round_result(step.part(0), result, fmt)
+
+
+def integer_pow(step: Step, x: Any) -> Any:
+    """By repeated squaring, as JAX compiles it."""
+    exponent, one = step.params["y"], np.ones(x.shape, x.dtype)
+    result = None
+    for place, bit in enumerate(reversed(f"{abs(exponent):b}")):
+        x = operate("mul", step.part(2 * place + 1), x, x) if place else x
+        if bit == "1":
+            result = x if result is None else operate("mul", step.part(2 * place + 2), result, x)
+    result = one if result is None else result
+    return operate("div", step.part(0), one, result) if exponent < 0 else result
+
+
+def one_minus_square(step: Step, x: Any) -> Any:
+    one = np.ones((), x.dtype)
+    return operate(
+        "mul", step.part(0), operate("add", step.part(1), one, x), operate("sub", step.part(2), one, x)
+    )
+
+
+def polynomial(step: Step, x: Any, *coefficients: Any) -> Any:
+    result = namespace(*coefficients).broadcast_to(coefficients[-1], step.output_types[0].shape)
+    for power, coefficient in enumerate(reversed(coefficients[:-1])):
+        result = operate("fma", step.part(power), result, x, coefficient)
+    return result
+
+
+@functools.partial(jax.jit, static_argnames=("primitive", "params", "target"))
+def _in_float64(
+    *inputs: jax.Array, key: Any, primitive: Primitive, params: tuple, target: Target
+) -> jax.Array:
+    def read(x: jax.Array) -> jax.Array:
+        x = widen(flush_subnormals(x, target.fmt) if target.flush_to_zero else x)
+        if primitive.name in ("sign", "floor", "ceil"):
+            # The CPU would take a float64 subnormal for zero. Any other tiny number has its answer.
+            x = jnp.where((jnp.abs(x) < FP64.smallest_normal) & ~is_zero(x), sign_or_special(x) / 4, x)
+        return x
+
+    return convert(
+        primitive.bind(*(read(x) if is_float(x) else x for x in inputs), **dict(params)), target, key
+    )
+
+
+def _options(step: Step) -> dict[str, Any]:
+    params = tuple(step.params.items())
+    return {"key": _key(step), "primitive": step.equation.primitive, "params": params, "target": step.target}
+
+
+def elementary(step: Step, *inputs: Any) -> Any:
+    """Computed in float64 and rounded once. A GPU's own approximation may be a few last places away."""
+    return entry_by_entry(_in_float64, *inputs, **_options(step))
+
+
+def elementary_along_axis(step: Step, x: Any) -> Any:
+    return _in_float64(x, **_options(step))
+
+
+@jax.jit
+def _is_nonzero(x: jax.Array) -> jax.Array:
+    return ~is_zero(x)
+
+
+def cast(step: Step, x: Any) -> Any:
+    if is_float(step.output_types[0]):
+        return round_result(step, x, step.fmt if is_float(x) else None)
+    return entry_by_entry(_is_nonzero, x) if step.params["new_dtype"] == np.bool_ else step.bind(x)
+
+
+def iota(step: Step) -> Any:
+    return round_result(
+        step, carry(lax.broadcasted_iota(np.int64, step.params["shape"], step.params["dimension"]))
+    )

@@ -1,0 +1,39 @@
+"""Rules for operations that round nothing."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from precisionlab.programs.carriers import to_dtype
+from precisionlab.programs.steps import Step
+
+
+def _broadcast(x: np.ndarray, shape: tuple[int, ...], broadcast_dimensions: tuple[int, ...], **_: Any) -> Any:
+    sizes = dict(zip(broadcast_dimensions, x.shape, strict=True))
+    return np.broadcast_to(x.reshape([sizes.get(axis, 1) for axis in range(len(shape))]), shape)
+
+
+# The commonest moves, for which JAX would compile a program for every shape.
+_IN_NUMPY: dict[str, Callable[..., Any]] = {
+    "broadcast_in_dim": _broadcast,
+    "reshape": lambda x, new_sizes, dimensions, **_: x.transpose(dimensions or range(x.ndim)).reshape(
+        new_sizes
+    ),
+    "squeeze": lambda x, dimensions: x.squeeze(tuple(dimensions)),
+    "transpose": lambda x, permutation: x.transpose(permutation),
+    "neg": lambda x: -x,
+    "stop_gradient": lambda x: x,
+}
+
+
+def move(step: Step, *inputs: Any) -> Any:
+    """The operation itself, on the carriers."""
+    if step.name in _IN_NUMPY and isinstance(inputs[0], np.ndarray):
+        return _IN_NUMPY[step.name](*inputs, **step.params)
+    return step.bind(*inputs)
+
+
+def natively(step: Step, *inputs: Any) -> Any:
+    """The operation itself, on values of the dtypes that the program gave it."""
+    return step.bind(*map(to_dtype, inputs, step.input_types))

@@ -1,0 +1,57 @@
+"""Turn the `precision=` of one JAX product into settings."""
+
+import functools
+from typing import Any
+
+import numpy as np
+from jax import lax
+
+from precisionlab.controls.registry import Registry
+from precisionlab.controls.settings import CHOICES, Settings
+from precisionlab.floats.formats import DTYPE_FORMATS, FP32, FP64, Format
+
+_PRESET_FORMATS = {"F16": "fp16", "BF16": "bf16", "TF32": "tf32", "F32": "fp32", "F64": "fp64"}
+_LEVELS = (lax.Precision.DEFAULT, lax.Precision.HIGH, lax.Precision.HIGHEST)
+
+
+@functools.lru_cache(maxsize=1024)
+def settings_for(precision: Any, fmt: Format, settings: Settings) -> Settings:
+    """The settings of a product whose operands are stored in `fmt`. Its own `precision` wins."""
+    settings = settings.replace(fmt=fmt)
+    if precision is None or precision == lax.DotAlgorithmPreset.DEFAULT:
+        return settings
+    if isinstance(precision, lax.DotAlgorithmPreset | lax.DotAlgorithm):
+        return _for_algorithm(precision, settings)
+    level = max(map(_LEVELS.index, precision if isinstance(precision, tuple) else [precision]))
+    if settings.device == "tpu" and fmt == FP32:
+        return settings.replace(precision=("bf16", "bf16x3", "bf16x6")[level])
+    if _LEVELS[level] == lax.Precision.HIGHEST:
+        return settings.replace(precision="ieee")
+    return settings.replace(precision=None, registry=Registry(), framework="jax")
+
+
+def _for_algorithm(algorithm: Any, settings: Settings) -> Settings:
+    if isinstance(algorithm, lax.DotAlgorithm):
+        types = algorithm.lhs_precision_type, algorithm.rhs_precision_type, algorithm.accumulation_type
+        left, right, accumulator = (str(DTYPE_FORMATS.get(np.dtype(dtype))) for dtype in types)
+        passes = algorithm.num_primitive_operations
+    elif algorithm.name.startswith("ANY_F8"):
+        if settings.fmt.bits != 8:
+            raise ValueError(f"{algorithm} takes 8-bit operands, not {settings.fmt}. Cast them first.")
+        return settings.replace(
+            precision="ieee", accumulator=FP32 if "F32" in algorithm.name else settings.accumulator
+        )
+    else:
+        left, right, accumulator, *count = (
+            _PRESET_FORMATS.get(part, part) for part in algorithm.name.split("_")
+        )
+        passes = int(count[0].removeprefix("X")) if count else 1
+
+    demand = left if passes == 1 else f"{left}x{passes}"
+    if left == right and demand in CHOICES["precision"]:
+        return settings.replace(precision=demand, accumulator=accumulator)
+    if left == right and demand in (FP32, FP64):
+        return settings.replace(fmt=left, precision="ieee", accumulator=accumulator)
+    raise ValueError(
+        f"there is no model of {algorithm}. Choose a preset of TF32, BF16, F16, F32 or F64 operands."
+    )

@@ -1,0 +1,120 @@
+"""Which rule runs each primitive. The keys are names, since JAX's versions differ in what they have."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax.numpy as jnp
+
+from precisionlab.floats.formats import DTYPE_FORMATS
+from precisionlab.programs.carriers import carry
+from precisionlab.programs.locations import is_ours
+from precisionlab.programs.rules import entrywise, ordering, products, reductions
+from precisionlab.programs.rules.movement import move, natively
+from precisionlab.programs.steps import Step
+
+Rule = Callable[..., Any]
+
+
+def _each(names: str, rule: Rule) -> dict[str, Rule]:
+    return dict.fromkeys(names.split(), rule)
+
+
+ROUNDS_ENTRYWISE: dict[str, Rule] = {
+    **{op: partial(entrywise.operate, op) for op in ("add", "sub", "mul", "div", "sqrt", "fma")},
+    "add_any": partial(entrywise.operate, "add"),
+    "fmuladd": partial(entrywise.operate, "fma"),
+    "square": lambda step, x: entrywise.operate("mul", step, x, x),
+    "integer_pow": entrywise.integer_pow,
+    "one_minus_square": entrywise.one_minus_square,
+    "polynomial": entrywise.polynomial,
+    "convert_element_type": entrywise.cast,
+    "reduce_precision": move,
+    **_each(
+        """exp exp2 expm1 exp2m1 log log2 log1p log2p1 logistic pow rsqrt cbrt
+        sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh
+        sinpi cospi tanpi asinpi acospi atanpi atan2pi erf erfc erf_inv bessel_i0e bessel_i1e
+        lgamma digamma polygamma zeta igamma igammac igamma_grad_a regularized_incomplete_beta""",
+        entrywise.elementary,
+    ),
+}
+EXACT_ENTRYWISE: dict[str, Rule] = {
+    **_each("floor ceil round sign rem", entrywise.elementary),
+    **_each("eq ne lt le gt ge eq_to lt_to le_to", ordering.compare),
+    **_each("max min", ordering.extreme),
+    "clamp": ordering.clamp,
+    **_each("neg abs is_finite select_n and or not xor", move),
+}
+ROUNDS: dict[str, Rule] = {
+    **ROUNDS_ENTRYWISE,
+    "iota": entrywise.iota,
+    "dot_general": products.dot_general,
+    "conv_general_dilated": products.convolution,
+    **_each("reduce_sum psum", reductions.reduce_sum),  # `vmap` has turned named axes into positions
+    "reduce_prod": reductions.reduce_prod,
+    "reduce_window_sum": reductions.reduce_window_sum,
+    "cumsum": partial(reductions.cumulative, "add"),
+    "cumprod": partial(reductions.cumulative, "mul"),
+    "cumlogsumexp": entrywise.elementary_along_axis,
+    "select_and_scatter_add": reductions.select_and_scatter_add,
+    **{f"scatter-{op}": partial(reductions.scatter, op) for op in ("add", "sub", "mul")},
+}
+RULES: dict[str, Rule] = {
+    **ROUNDS,
+    **EXACT_ENTRYWISE,
+    **_each(
+        "reduce_max reduce_min pmax pmin cummax cummin reduce_window_max reduce_window_min", ordering.extremes
+    ),
+    **_each("argmax argmin", ordering.position_of_extreme),
+    "sort": ordering.sort,
+    "select_and_gather_add": reductions.select_and_gather_add,
+    **{f"scatter-{op}": partial(reductions.scatter, op) for op in ("max", "min")},
+    **_each(
+        """broadcast_in_dim reshape squeeze transpose rev slice dynamic_slice dynamic_update_slice
+        concatenate stack unstack split tile pad gather scatter top_k copy name stop_gradient stage
+        optimization_barrier empty empty2""",
+        move,
+    ),
+    # These read bits, place arrays, or leave the device. `custom_lin` raises JAX's own error.
+    **_each(
+        """bitcast_convert_type nextafter device_put sharding_constraint reshard pvary custom_lin
+        debug_callback debug_print pure_callback io_callback""",
+        natively,
+    ),
+}
+
+
+def is_library_kernel(step: Step) -> bool:
+    """Whether this is a call of `pl.round_to`, `pl.matmul` or the like, which has its own settings."""
+    return step.name == "jit" and is_ours(step.params["jaxpr"].jaxpr.debug_info.func_filename or "")
+
+
+def rule_for(step: Step) -> Rule:
+    dtypes = [x.dtype for x in step.input_types + step.output_types if hasattr(x, "dtype")]
+    inexact = [dtype for dtype in dtypes if jnp.issubdtype(dtype, jnp.inexact)]
+    rule = RULES.get(step.name)
+    if step.name in step.native or is_library_kernel(step):
+        return natively
+    if not inexact:
+        return move
+    if step.name == "scatter" and step.params["update_jaxpr"] is not None:
+        missing = " with a function to apply"
+    elif rule not in (move, natively) and (strangers := set(inexact) - set(DTYPE_FORMATS)):
+        missing = f" on {strangers.pop()}"
+    elif rule is None:
+        missing = ""
+    else:
+        return rule
+    raise NotImplementedError(
+        f"`{step.name}` at {step.location} cannot be emulated{missing}. "
+        f"Pass native={sorted({*step.native, step.name})} to let it run in this machine's own arithmetic."
+    )
+
+
+def run_rule(step: Step, inputs: list[Any]) -> list[Any]:
+    try:
+        result = rule_for(step)(step, *inputs)
+    except ValueError as error:
+        error.args = (f"`{step.name}` at {step.location}: {error}",)
+        raise
+    return [carry(x) for x in (result if step.equation.primitive.multiple_results else [result])]

@@ -1,0 +1,88 @@
+"""One operation of a program, with all that a rule needs to know about it."""
+
+import dataclasses
+import functools
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+from jax.extend.core import JaxprEqn
+
+from precisionlab.controls.plan import Plan, Recipe
+from precisionlab.controls.planner import plan_for
+from precisionlab.controls.settings import Settings
+from precisionlab.floats.formats import DTYPE_FORMATS, Format
+from precisionlab.floats.modes import Target
+from precisionlab.floats.rounding import fold
+from precisionlab.programs.locations import Location, locate
+
+
+def is_float(x: Any) -> bool:
+    """Whether an array, or the type of one, holds real floating-point numbers."""
+    return hasattr(x, "dtype") and jnp.issubdtype(x.dtype, jnp.floating)
+
+
+@functools.lru_cache(maxsize=1024)
+def _plan(op: str, settings: Settings, fmt: Format) -> Plan:
+    return plan_for(op, settings.replace(fmt=fmt))
+
+
+@dataclasses.dataclass(frozen=True)
+class Step:
+    settings: Settings
+    native: frozenset[str]  # the primitives that the user lets run as they are
+    key: jax.Array | None = None
+    equations: tuple[JaxprEqn, ...] = ()  # the calls that led here, then the operation itself
+
+    def enter(self, equation: JaxprEqn, index: int) -> Self:
+        return type(self)(self.settings, self.native, fold(self.key, index), (*self.equations, equation))
+
+    def part(self, index: int | jax.Array) -> Self:
+        """The same step with fresh randomness, for one iteration or one of several roundings."""
+        return self if self.key is None else dataclasses.replace(self, key=fold(self.key, index))
+
+    @property
+    def equation(self) -> JaxprEqn:
+        return self.equations[-1]
+
+    @property
+    def name(self) -> str:
+        return self.equation.primitive.name
+
+    @property
+    def params(self) -> dict[str, Any]:
+        return self.equation.params
+
+    @property
+    def location(self) -> Location:
+        return locate(self.equations)
+
+    @property
+    def input_types(self) -> list[Any]:
+        return [variable.aval for variable in self.equation.invars]
+
+    @property
+    def output_types(self) -> list[Any]:
+        return [variable.aval for variable in self.equation.outvars]
+
+    @property
+    def fmt(self) -> Format:
+        """The format of the first floating-point operand."""
+        return DTYPE_FORMATS[next(filter(is_float, self.input_types)).dtype]
+
+    @property
+    def target(self) -> Target:
+        """Where the result lands."""
+        fmt = DTYPE_FORMATS[self.output_types[0].dtype]
+        return Target(fmt, self.settings.rounding, self.settings.flush_to_zero)
+
+    def recipe(self, op: str, fmt: Format) -> Recipe:
+        plan = _plan(op, self.settings, fmt)
+        plan.enforce()
+        return plan.recipe
+
+    def bind(self, *inputs: Any) -> Any:
+        """The operation as JAX itself runs it."""
+        primitive = self.equation.primitive
+        with self.equation.ctx.manager:
+            return primitive.bind(*inputs, **primitive.get_bind_params(self.params))

@@ -1,0 +1,201 @@
+"""`blame` ranks lines by the error that their own roundings cause, and flags what magnifies it."""
+
+import inspect
+import linecache
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+from judges import assert_same_bits
+
+import precisionlab as pl
+
+POINTS = np.random.default_rng(0).normal(size=(8, 4)).astype(np.float32)
+
+
+def flagged(report, kind):
+    return [row.source for row in report.rows if kind in row.flags]
+
+
+def through(dtype, x):
+    return x.astype(dtype).astype(np.float64) - x
+
+
+def distances(x):
+    norms = (x * x).sum(1)
+    cross = x @ x.T
+    squared = norms[:, None] + norms - 2 * cross
+    return jnp.sqrt(squared)
+
+
+def test_the_cross_product_loses_the_distances_even_through_nan():
+    report = pl.blame(distances)(POINTS + 100)
+    top = report.rows[0]
+    assert (top.file, top.line, top.primitive) == (
+        __file__,
+        distances.__code__.co_firstlineno + 2,
+        "dot_general",
+    )
+    assert top.share > 0.99
+    assert flagged(report, "cancellation") == ["squared = norms[:, None] + norms - 2 * cross"]
+    assert flagged(report, "NaN") == ["return jnp.sqrt(squared)"]
+    assert_same_bits(report.value, pl.emulate(distances)(POINTS + 100))
+
+
+def test_the_outer_product_loses_the_rotary_angles():
+    def rotary(positions, frequencies):
+        angles = positions[:, None] @ frequencies[None, :]
+        return jnp.cos(angles)
+
+    positions, frequencies = np.arange(8000, 8032, dtype=np.float32), np.float32([1, 0.1, 0.01])
+    report = pl.blame(rotary)(positions, frequencies)
+    assert report.rows[0].source.startswith("angles")
+    assert report.rows[0].share > 0.99
+    exact = np.cos(np.outer(positions.astype(float), frequencies))
+    np.testing.assert_allclose(report.reference, exact, atol=1e-14)
+    assert report.error == pytest.approx(np.linalg.norm(report.value - exact) / np.linalg.norm(exact))
+
+
+def test_a_variance_flags_its_subtraction_only_when_it_cancels():
+    def variance(x):
+        mean_square = (x * x).mean()
+        square_mean = x.mean() ** 2
+        return mean_square - square_mean
+
+    report = pl.blame(variance)(POINTS + 1000)
+    assert flagged(report, "cancellation") == ["return mean_square - square_mean"]
+    assert next(row.share for row in report.rows if row.flags) == 0  # a cancelling subtraction is exact
+    assert not pl.blame(variance)(POINTS).findings
+
+
+def test_shares_weigh_each_rounding_by_the_sensitivity_of_the_output():
+    def mix(x, y):
+        coarse = x.astype(jnp.bfloat16).astype(jnp.float32)
+        fine = y.astype(jnp.float16).astype(jnp.float32)
+        return jnp.concatenate([coarse / 4, fine * 4])
+
+    x, y = POINTS[:4], POINTS[4:]
+    coarse, fine = (through(jnp.bfloat16, x) ** 2).sum() / 16, (through(np.float16, y) ** 2).sum() * 16
+    shares = {row.source.split()[0]: row.share for row in pl.blame(mix, division="ieee")(x, y).rows}
+    assert shares == pytest.approx({"coarse": coarse / (coarse + fine), "fine": fine / (coarse + fine)})
+
+
+def test_shares_follow_an_error_through_a_loop_a_branch_and_a_call():
+    def grow(x, y):
+        early = x.astype(jnp.bfloat16).astype(jnp.float32)
+
+        def double(state, item):
+            late = item.astype(jnp.bfloat16).astype(jnp.float32)
+            return state * 2, late
+
+        state, history = lax.scan(double, early, y)
+        return lax.cond(x[0] < 99, jax.jit(lambda state: state * 2), jnp.negative, state), history
+
+    x, y = POINTS[0], POINTS[1:3]
+    early, late = (through(jnp.bfloat16, x) ** 2).sum() * 64, (through(jnp.bfloat16, y) ** 2).sum()
+    shares = {row.source.split()[0]: row.share for row in pl.blame(grow)(x, y).rows}
+    assert shares == pytest.approx({"early": early / (early + late), "late": late / (early + late)})
+
+
+def test_an_error_that_is_recovered_is_not_blamed():
+    def recover(x):
+        rounded = x.astype(jnp.bfloat16).astype(jnp.float32)
+        lost = x - rounded
+        return (rounded + lost) * 1.1
+
+    assert pl.blame(recover)(POINTS).rows[0].source == "return (rounded + lost) * 1.1"
+
+
+def test_absorbed_updates_are_counted_over_the_loop():
+    def train(weight):
+        def update(_, weight):
+            return weight + 2.0**-10
+
+        return lax.fori_loop(0, 64, update, weight)
+
+    report = pl.blame(train, fmt="bf16")(1.0)
+    assert flagged(report, "absorbed") == ["return weight + 2.0**-10"]
+    assert "64 of 64" in report.findings[0].text
+    assert (report.value, report.reference) == (1, 1.0625)
+
+
+def test_an_overflow_is_reported_though_the_output_is_finite():
+    def sigmoid(x):
+        large = jnp.exp(-x)
+        return 1 / (1 + large)
+
+    report = pl.blame(sigmoid, fmt="fp16")(-12.0)
+    assert report.value == 0
+    assert flagged(report, "overflow") == [report.rows[0].source] == ["large = jnp.exp(-x)"]
+
+
+def test_the_cast_of_the_arguments_answers_on_the_first_line():
+    def identity(x):
+        return x
+
+    (row,) = pl.blame(identity, fmt="fp16")(np.array([0.1, 1e5])).rows
+    assert (row.source, row.primitive, row.share, row.flags) == (
+        "def identity(x):",
+        "arguments",
+        1,
+        ("overflow",),
+    )
+
+
+def test_a_flipped_truncation_is_flagged_and_its_cause_is_blamed():
+    def look_up(x):
+        quotient = x / 47
+        index = quotient.astype(jnp.int32)
+        return jnp.arange(10.0)[index]
+
+    report = pl.blame(look_up)(np.float32([47, 94, 188]))
+    assert (report.rows[0].source, report.rows[0].share) == ("quotient = x / 47", 1)
+    assert flagged(report, "flip") == ["index = quotient.astype(jnp.int32)"]
+
+
+@pytest.mark.parametrize(("step", "emulated", "exact"), [(0.11, 85, 91), (0.07, 156, 143)])
+def test_the_shadow_takes_its_own_way_through_a_loop_and_a_branch(step, emulated, exact):
+    def count(step):
+        def advance(state):
+            return state[0] + step, state[1] + 1
+
+        steps = lax.while_loop(lambda state: state[0] < 10, advance, (0 * step, 0))[1]
+        return steps, lax.cond(steps == exact, lambda: 1, lambda: 0)
+
+    report = pl.blame(count, fmt="bf16")(step)
+    assert (report.value, report.reference) == ((emulated, 0), (exact, 1))
+    assert report.rows[0].source == "return state[0] + step, state[1] + 1"
+    assert "while_loop" in flagged(report, "flip")[0]
+
+
+def test_a_loop_that_only_rounding_ends_does_not_trap_the_shadow():
+    report = pl.blame(lambda x: lax.while_loop(lambda x: x + 1 > x, lambda x: x + 1, x), fmt="bf16")(250.0)
+    assert report.value == 256
+    assert "cut short" in str(report)
+
+
+def test_lines_are_the_users_and_not_a_librarys():
+    def model(layer, x):
+        hidden = jax.vmap(layer)(x)
+        return jnp.var(hidden)
+
+    jax.make_jaxpr(jnp.var)(POINTS)  # JAX caches this trace, made from another line
+    report = pl.blame(jax.grad(model, 1))(eqx.nn.Linear(4, 4, key=jax.random.key(0)), POINTS)
+    lines, first = inspect.getsourcelines(model)
+    assert {(row.file, row.line) for row in report.rows} == {(__file__, first + 1), (__file__, first + 2)}
+    assert report.rows[0].source == lines[1].strip()
+
+
+def test_a_notebook_cell_is_listed_and_escaped(monkeypatch):
+    # IPython gives each cell a made-up file name, and files its text with linecache.
+    name, cell = "/tmp/ipykernel_1/123.py", "def cell(x):\n    return x * x  # <script>&\n"
+    monkeypatch.setitem(linecache.cache, name, (len(cell), None, cell.splitlines(keepends=True), name))
+    namespace = {}
+    exec(compile(cell, name, "exec"), namespace)
+    report = pl.blame(namespace["cell"])(POINTS)
+    assert "100.0%  cell:2  mul" in str(report)
+    assert "return x * x  # &lt;script&gt;&amp;" in report._repr_html_()
+    assert "width:100.0%" in report._repr_html_()

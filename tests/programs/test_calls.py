@@ -1,0 +1,82 @@
+"""What goes in, what comes out, and what is refused."""
+
+import re
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import precisionlab as pl
+
+X = np.float32([[4, 0], [0, 9]])
+
+
+def test_the_kind_of_array_that_goes_in_comes_out():
+    assert type(pl.emulate(jnp.negative)(X)) is np.ndarray
+    assert isinstance(pl.emulate(jnp.negative)(jnp.asarray(X)), jax.Array)
+    assert pl.emulate(jnp.negative)(X.astype(np.float64)).dtype == np.float32
+    assert pl.emulate(jnp.negative, fmt="bf16")(jnp.asarray(X)).dtype == jnp.bfloat16
+    assert pl.emulate(jnp.add, fmt="fp64")(0.1, 0.2) == 0.1 + 0.2
+
+
+def test_wide_integers_and_python_floats_narrow_as_in_jax():
+    doubled, scaled = pl.emulate(lambda n, x: (n * 2, jnp.maximum(x, 0)))(np.arange(3), 0.1)
+    np.testing.assert_array_equal(doubled, np.int32([0, 2, 4]), strict=True)
+    assert scaled == np.float32(0.1)
+
+
+def test_trees_keywords_and_static_values_pass_through():
+    def function(tree, count, *, name, rate):
+        return {"name": name, "total": tree["x"][:count] * (rate if rate > 0 else 1) + tree["shift"][0]}
+
+    result = pl.emulate(function)({"x": X, "shift": [1.0]}, 1, name="first", rate=0.5)
+    assert result["name"] == "first"
+    np.testing.assert_array_equal(result["total"], [[3, 1]])
+
+
+def test_a_module_keeps_its_python_numbers():
+    # A dropout whose rate were traced could not see that it is zero, and would ask for a key.
+    np.testing.assert_array_equal(pl.emulate(lambda layer, x: layer(x))(eqx.nn.Dropout(0.0), X), X)
+
+
+def test_an_unknown_primitive_names_itself_its_line_and_the_way_out():
+    def factor(x):
+        return jax.lax.linalg.cholesky(x, symmetrize_input=False)
+
+    place = f"test_calls.py:{factor.__code__.co_firstlineno + 1}"
+    for run in (pl.emulate(factor), jax.jit(pl.emulate(factor)), pl.blame(factor)):
+        with pytest.raises(NotImplementedError, match=rf"`cholesky` at {place}.*native=\['cholesky'\]"):
+            run(X)
+    np.testing.assert_array_equal(pl.emulate(factor, native=["cholesky"])(X), [[2, 0], [0, 3]])
+    assert pl.blame(factor, native=["cholesky"])(X).error == 0
+
+
+def test_a_dropped_rounding_mode_raises_or_warns():
+    fields = {"kernel": "tile", "rounding": "PosInf"}
+    with pytest.raises(pl.IgnoredSettingError, match=r"`dot_general` at test_calls\.py"):
+        pl.emulate(lambda x: x @ x, **fields)(X)
+    with pytest.warns(pl.IgnoredSettingWarning):
+        pl.emulate(lambda x: x @ x, on_ignored="warn", **fields)(X)
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "text"),
+    [
+        (lambda: pl.emulate(X), TypeError, "Expected a function"),
+        (lambda: pl.emulate(abs, fmt="tf32"), ValueError, "precision='tf32'"),
+        (lambda: pl.emulate(abs, devise="h100"), TypeError, "device"),
+        (lambda: pl.blame(abs, native=[3]), TypeError, "by name"),
+        (lambda: pl.emulate(abs, rounding="Stochastic")(X), ValueError, "key="),
+        (lambda: pl.emulate(jnp.exp)(X * 1j), NotImplementedError, "on complex64"),
+        (lambda: pl.emulate(lambda x: x.at[0].apply(jnp.sin))(jnp.ones(2)), NotImplementedError, "`scatter`"),
+        (lambda: pl.emulate(jnp.matmul, size_limit=100)(X, X), ValueError, "size limit"),
+        (lambda: pl.emulate(jnp.convolve, size_limit=100)(X[0], X[0]), ValueError, "size limit"),
+        (lambda: pl.emulate(lambda x: jnp.dot(x, x, precision="ANY_F8_ANY_F8_F32"))(X), ValueError, "8-bit"),
+        (lambda: jax.jit(pl.blame(abs))(X), TypeError, "actual values"),
+    ],
+)
+def test_bad_input_is_told_why(call, error, text):
+    with pytest.raises(error, match=re.escape(text)):
+        call()
