@@ -19,7 +19,7 @@ _FLOOR, _CEILING = 1e-8, 1e-2
 
 
 class BuildPlot(Plot):
-    def __init__(self, width: int = 930, height: int = 280) -> None:
+    def __init__(self, width: int = 900, height: int = 280) -> None:
         super().__init__(width, height)
         split = round(width * 0.56)
         self.grid = grid = self.add_axes(

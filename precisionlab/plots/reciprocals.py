@@ -6,28 +6,28 @@ from precisionlab.experiments.reciprocals import Landings
 from precisionlab.plots.canvas import FONT_SIZE, Plot
 from precisionlab.plots.palette import BLUE, GREY, INK, VERMILION
 
-_LIMIT = 2.6
+_LOWEST, _HIGHEST = -1.6, 2.2
 
 
 class LandingPlot(Plot):
     def __init__(self, width: int = 370, height: int = 270) -> None:
         super().__init__(width, height)
-        axes = self.add_axes(84, 10, 26, xlim=(0.98, 2.02), ylim=(-_LIMIT, _LIMIT))
+        axes = self.add_axes(78, 24, 26, xlim=(0.98, 2.02), ylim=(_LOWEST, _HIGHEST))
         axes.set_title("x × (1 / x), before it is rounded", size=FONT_SIZE, color=INK)
         axes.set_xlabel("significand of x")
         axes.set_xticks([1, 1.25, 1.5, 1.75, 2], ["1", "1.25", "1.5", "1.75", "2"])
-        axes.set_yticks([-2, -1, 0, 2], ["two below", "float below", "1", "float above"])
+        axes.set_yticks([-1, 0, 2], ["float below", "1", "float above"])
         axes.grid(axis="y", color=GREY, linewidth=0.5)
         # Floats are twice as far apart above 1 as below it, and rounding turns halfway between them.
         axes.axhspan(-0.5, 1, color=(GREY, 0.15), linewidth=0)
-        axes.text(1, 0.92, "rounds to 1", va="top", size=FONT_SIZE, color=INK)
+        axes.text(2.04, 0.25, "rounds to 1", va="center", rotation=90, size=FONT_SIZE, color=INK)
         self.right = self.line(axes, ".", color=GREY, markersize=2.5)
         self.below = self.line(axes, "s", color=VERMILION, markersize=2)
         self.above = self.line(axes, "o", color=BLUE, markersize=2.5)
         self.chosen = self.line(axes, "*", color=INK, markeredgecolor="white", markersize=15, clip_on=False)
 
     def show(self, result: Landings) -> None:
-        heights = np.clip(result.offsets, -_LIMIT, _LIMIT)
+        heights = np.clip(result.offsets, _LOWEST, _HIGHEST)
         for markers, chosen in (
             (self.right, result.quotients == 1),
             (self.below, result.quotients < 1),

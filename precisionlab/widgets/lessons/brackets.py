@@ -28,11 +28,12 @@ class Brackets(Panel):
         super().__init__(settings, fields, defaults)
         lengths = [2**power for power in range(1, MOST_TERMS.bit_length())]
         self.terms = slider("Terms, K", lengths, 512, "How many products each entry adds up")
-        self.picture = Picture(DirectedPlot(930, 280), "Each entry rounded down and up, and the exact value.")
+        self.picture = Picture(DirectedPlot(900, 280), "Each entry rounded down and up, and the exact value.")
         self.plan = Readout(lines=6)
         self.arrange(
-            row(self.setting("kernel"), self.setting("on_ignored"), self.terms),
+            row(self.setting("kernel"), self.setting("on_ignored")),
             row(self.setting("fmt", ("fp32", "fp64")), self.setting("precision", (None, "tf32"))),
+            self.terms,
             self.status,
             self.picture,
             self.plan,

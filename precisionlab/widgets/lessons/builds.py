@@ -38,8 +38,9 @@ class Builds(Panel):
         self.picture = Picture(BuildPlot(), "The kernel that each GPU gets from each build, and its error.")
         self.plan = Readout(lines=6)
         self.arrange(
-            row(self.setting("isa", BUILDS), self.setting("device", map(str.lower, ISAS)), allow_tf32),
+            row(self.setting("isa", BUILDS), self.setting("device", map(str.lower, ISAS))),
             row(self.setting("isa_policy"), self.setting("max_isa")),
+            allow_tf32,
             self.status,
             self.picture,
             self.plan,
@@ -90,5 +91,5 @@ builds_puzzle = Puzzle(
     _judge,
     hint="The policies disagree about ALL, so do without it. One of them also asks for consent at run time.",
     solution='answer = {"isa": "XEHPC;XE2;XE3;XE3P", "max_isa": "XE3P"}',
-    why="A list of names means the same under every policy, and a ceiling at the newest ISA excludes nothing.",
+    why="Names mean the same under every policy, and a ceiling at the newest ISA excludes nothing.",
 )

@@ -29,8 +29,8 @@ class Division(Panel):
     def __init__(self, settings: Settings | None, fields: dict[str, Any]) -> None:
         super().__init__(settings, fields, defaults={"division": "reciprocal", "fmt": "fp32"})
         self.x = NumberBox("x", "41")
-        self.integers = Picture(QuotientPlot(550, 250), "The integers for which x / x is not 1.")
-        self.landings = Picture(LandingPlot(370, 250), "Where x times its reciprocal lands, around 1.")
+        self.integers = Picture(QuotientPlot(540, 250), "The integers for which x / x is not 1.")
+        self.landings = Picture(LandingPlot(330, 250), "Where x times its reciprocal lands, around 1.")
         self.steps, self.plan = Readout(lines=5.8), Readout(lines=2.4)
         self.arrange(
             row(
@@ -65,7 +65,7 @@ def _steps(quotients: SelfQuotients, landed: Landings) -> markup.Html:
     middle: list[tuple[Any, ...]] = [("1 / x", markup.muted("never formed: this division rounds once"), "")]
     if landed.reciprocal is not None:
         side = "below" if offset < 0 else "above"
-        place = f"{abs(offset):.2f} steps {side} 1" if offset else "exactly 1"
+        place = f"{abs(offset):.3g} steps {side} 1" if offset else "exactly 1"
         middle = [
             step("1 / x, rounded", landed.reciprocal),
             ("x times that ★", place if math.isfinite(offset) else "not a finite number", ""),
@@ -75,8 +75,8 @@ def _steps(quotients: SelfQuotients, landed: Landings) -> markup.Html:
 
 
 def _judge(answer: Any) -> tuple[bool, str]:
-    if not (isinstance(answer, numbers.Real) and 1 <= float(answer) <= 2**24 and float(answer).is_integer()):
-        return False, "Give one whole number from 1 to 2**24."
+    if not (isinstance(answer, numbers.Real) and 1000 < float(answer) <= 2**24 and float(answer) % 1 == 0):
+        return False, "Give one whole number from 1001 to 2**24."
     x = np.float32(float(answer))
     ideal, real = (div(x, x, settings=Settings(division=method)) for method in ("reciprocal", "full"))
     return ideal == 1 and real < 1, f"x / x is {ideal!s} with 'reciprocal', and {real!s} on the H100."
@@ -84,12 +84,12 @@ def _judge(answer: Any) -> tuple[bool, str]:
 
 division_puzzle = Puzzle(
     _judge,
-    hint="Divide np.arange(1, 1001, dtype=np.float32) by itself both ways, and compare the two results.",
+    hint="Divide np.arange(1001, 2001, dtype=np.float32) by itself both ways, and compare the two results.",
     solution="""
-        x = np.arange(1, 1001, dtype=np.float32)
+        x = np.arange(1001, 2001, dtype=np.float32)
         passes = pl.div(x, x, division="reciprocal") == 1
         fails = pl.div(x, x, division="full") < 1
         answer = x[passes & fails][0]
     """,
-    why="For this x the H100's reciprocal is one float too low, so a test of the tidy model misses the bug.",
+    why="For this x the H100's reciprocal falls short of the nearest one, so the tidy model hides the bug.",
 )

@@ -1,0 +1,45 @@
+import numpy as np
+import pytest
+
+import precisionlab as pl
+from precisionlab import widgets
+from precisionlab.experiments.quotients import self_quotients
+from precisionlab.experiments.reciprocals import landings
+
+
+def divide(x, **fields):
+    settings = pl.Settings(**{"fmt": "fp32", "division": "reciprocal", **fields})
+    quotients = self_quotients(x, settings)
+    return quotients, landings(quotients, settings)
+
+
+@pytest.mark.parametrize(
+    ("fields", "right", "too_low"), [({}, [40], [41, 61, 82, 164]), ({"fmt": "fp64"}, [41], [49, -501])]
+)
+def test_about_15_percent_miss_in_either_format_and_all_too_low(fields, right, too_low):
+    assert all(divide(x, **fields)[0].quotient == 1 for x in right)
+    assert all(divide(x, **fields)[0].quotient < 1 for x in too_low)
+    quotients, landed = divide(41, **fields)
+    assert quotients.share_missed == pytest.approx((1 - np.log(2)) / 2, abs=0.015)
+    assert np.all(np.abs(landed.offsets) <= landed.significands / 2)
+    assert np.array_equal(landed.quotients != 1, landed.offsets < -0.5)
+
+
+def test_the_h100_spills_over_the_top_of_the_band():
+    quotients, landed = divide(123, division="full")
+    assert quotients.quotient > 1
+    assert np.array_equal(landed.quotients > 1, landed.offsets > 1)
+
+
+def test_the_panel_takes_one_division_apart():
+    panel = widgets.division()
+    assert "0.625 steps below 1" in repr(panel)
+    for text in ("0", "inf", "nan"):
+        panel.x.value = text
+        assert panel.outcome == "ok"
+        assert "not a finite number" in repr(panel)
+
+
+@pytest.mark.parametrize("answer", [33, 1024, 41 * 32, 123 * 16, 1056.5, "1056", float("nan")])
+def test_the_puzzle_rejects(answer):
+    assert widgets.division_puzzle.check(answer).outcome == "wrong"
