@@ -14,14 +14,14 @@ class GuessPlot(Plot):
     def __init__(self, width: int = 860, height: int = 310) -> None:
         super().__init__(width, height)
         self.axes = axes = self.add_axes(
-            72, width // 2 + 10, 30, 56, xlabel="error of the real H100", ylabel="error of the guess"
+            72, width // 2 + 10, 30, 62, xlabel="error of the real H100", ylabel="error of the guess"
         )
         axes.axline((0, 0), slope=1, color=INK, linewidth=0.8, linestyle="--", label="perfect guess")
         self.plain = self.line(axes, "+", color=GREY, markersize=3, markeredgewidth=0.6, label="plain fp32")
         self.guessed = self.line(axes, "o", color=BLUE, markersize=2, markeredgewidth=0, label="your guess")
         self.legend(axes, marker_scale=2)
 
-        counts = self.add_axes(width // 2 + 60, 12, 30, 56, ylim=(0, 1.1), ylabel="share of the entries")
+        counts = self.add_axes(width // 2 + 60, 12, 30, 62, ylim=(0, 1.1), ylabel="share of the entries")
         counts.set_xlabel("ulps from the guess to the real H100")
         counts.set_yticks([0, 0.5, 1], ["0", "50%", "100%"])
         bars = counts.bar(list(_BINS), 0, color=[BLUE] + [VERMILION] * (len(_BINS) - 1))
