@@ -1,7 +1,7 @@
 """Record whole JAX programs on a GPU, or measure how close `pl.emulate` comes to the recording.
 
 python scripts/record_programs.py record [FILE]    on a machine with an NVIDIA GPU
-python scripts/record_programs.py compare [FILE]   on a CPU; prints the table in docs/programs.md
+python scripts/record_programs.py compare [FILE]   on a CPU; prints the figures in docs/programs.md
 """
 
 import argparse
@@ -160,9 +160,7 @@ def distances(
 def compare(file: Path) -> None:
     recording = np.load(file)
     print(f"Recorded on {recording['machine']}; compared with JAX {jax.__version__}")
-    print(
-        "| Program | Arguments | Plain CPU | Emulated | Closer by | With ties away |\n|---|---|---|---|---|---|"
-    )
+    print("| Program | Arguments | Plain CPU | Emulated | Closer by | With ties away |\n" + "|---" * 6 + "|")
     for variant in VARIANTS:
         for program in PROGRAMS:
             plain, emulated = distances(program, recording, variant)

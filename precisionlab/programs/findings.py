@@ -101,11 +101,9 @@ class Inspector:
         passing = np.abs(output.weight * output.error)
         cancels = terms > _CANCELLING_RATIO * np.abs(output.exact)
         tally = self._count("cancellation", entry, passing[cancels].sum(), passing.sum())
-        heaviest = np.argmax(np.where(cancels, passing, 0)) if cancels.any() else None
-        if heaviest is not None:
-            tally.worst = max(
-                tally.worst, (passing.flat[heaviest], (terms / np.abs(output.exact)).flat[heaviest])
-            )
+        if cancels.any():
+            ratio = np.median((terms / np.abs(output.exact))[cancels])
+            tally.worst = max(tally.worst, (passing[cancels].sum(), ratio))
 
     def findings(self, unfinished: list[Location]) -> list[tuple[Location, Finding]]:
         texts = {"overflow": "the first infinity appears here", "NaN": "the first NaN appears here"}
@@ -114,21 +112,29 @@ class Inspector:
             ("flip", at, "while", "in float64 this loop goes on, so the reference was cut short")
             for at in unfinished
         ]
+        # One finding of a kind is enough for a line, however often a Python loop repeats it.
+        by_line: dict[tuple[str, Location], list[tuple[str, _Tally]]] = collections.defaultdict(list)
         for (kind, location, primitive, _), tally in self.tallies.items():
-            counts = f"{tally.hits:,.0f} of {tally.total:,.0f}"
-            if kind == "flip" and tally.hits:
-                found.append((kind, location, primitive, f"{counts} answers differ from those in float64"))
-            elif kind == "absorbed" and tally.hits > _ABSORBED_FRACTION * tally.total:
-                found.append(
-                    (kind, location, primitive, f"in {counts} sums the smaller term changed nothing")
-                )
-            elif kind == "cancellation" and tally.hits > max(_CANCELLING_SHARE, tally.total / 2):
-                ratio = tally.worst[1]
-                size = f"{ratio:,.0f} times their result" if ratio < 1e12 else "that cancel to zero"
-                found.append((kind, location, primitive, f"terms {size} magnify the errors already in them"))
-        # One finding of a kind is enough for a line.
-        unique = {
-            (kind, at): (at, Finding(kind, at.file, at.line, name, text))
-            for kind, at, name, text in found[::-1]
-        }
-        return list(unique.values())[::-1]
+            if _is_notable(kind, tally):
+                by_line[kind, location].append((primitive, tally))
+        for (kind, at), named in by_line.items():
+            found.append((kind, at, named[0][0], _describe(kind, [tally for _, tally in named])))
+        unique = {(kind, at): Finding(kind, *at[:2], name, text) for kind, at, name, text in reversed(found)}
+        return [(at, finding) for (_, at), finding in reversed(unique.items())]
+
+
+def _is_notable(kind: str, tally: _Tally) -> bool:
+    if kind == "cancellation":
+        return tally.hits > max(_CANCELLING_SHARE, tally.total / 2)
+    return tally.hits > (_ABSORBED_FRACTION * tally.total if kind == "absorbed" else 0)
+
+
+def _describe(kind: str, tallies: list[_Tally]) -> str:
+    counts = f"{sum(tally.hits for tally in tallies):,.0f} of {sum(tally.total for tally in tallies):,.0f}"
+    if kind == "flip":
+        return f"the answer differs from the one in float64 in {counts} cases"
+    if kind == "absorbed":
+        return f"in {counts} sums the smaller term changed nothing"
+    ratio = max(tally.worst for tally in tallies)[1]
+    size = f"about {float(f'{ratio:.2g}'):,.0f} times their result" if ratio < 1e12 else "that cancel to zero"
+    return f"terms {size} magnify the errors already in them"

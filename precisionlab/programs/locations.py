@@ -21,7 +21,7 @@ class Location(NamedTuple):
     first_line: int  # where the function around it begins
 
     def __str__(self) -> str:
-        return f"{self.label}:{self.line}"
+        return f"{self.label}:{self.line}" if self.line else "a line inside JAX"
 
     @property
     def label(self) -> str:

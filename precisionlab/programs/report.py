@@ -115,7 +115,8 @@ class Report:
 
     def _annotate(self, listing: Listing) -> str:
         rows = {row.line: row for row in self.rows if row.file == listing.start.file}
-        parts = [f'<div style="margin-top:.5em;opacity:.7">{html.escape(listing.start.label)}</div>']
+        label = "a notebook cell" if listing.start.label == "cell" else html.escape(listing.start.label)
+        parts = [f'<div style="margin-top:.5em;opacity:.7">Share of the error, by line of {label}</div>']
         for number, text in enumerate(listing.lines, listing.start.line):
             row = rows.get(number)
             share, hint = (f"{row.share:.1%}", html.escape(row.primitive)) if row else ("", "")

@@ -114,7 +114,7 @@ def test_absorbed_updates_are_counted_over_the_loop():
         def update(_, weight):
             return weight + 2.0**-10
 
-        return lax.fori_loop(0, 64, update, weight)
+        return update(0, update(0, lax.fori_loop(0, 62, update, weight)))
 
     report = pl.blame(train, fmt="bf16")(1.0)
     assert flagged(report, "absorbed") == ["return weight + 2.0**-10"]
