@@ -12,6 +12,7 @@ from precisionlab.plots.operand_rounding import BiasPlot, StaircasePlot
 from precisionlab.plots.quotients import QuotientPlot
 from precisionlab.plots.reciprocals import LandingPlot
 from precisionlab.plots.registry_tree import RegistryTreePlot
+from precisionlab.plots.shifts import ShiftPlot
 
 __all__ = [
     "BiasPlot",
@@ -26,5 +27,6 @@ __all__ = [
     "Plot",
     "QuotientPlot",
     "RegistryTreePlot",
+    "ShiftPlot",
     "StaircasePlot",
 ]

@@ -4,6 +4,7 @@ from precisionlab.widgets.lessons.brackets import brackets, brackets_puzzle
 from precisionlab.widgets.lessons.builds import builds, builds_puzzle
 from precisionlab.widgets.lessons.division import division, division_puzzle
 from precisionlab.widgets.lessons.identification import detective, detective_puzzle
+from precisionlab.widgets.lessons.lines import which_line, which_line_puzzle
 from precisionlab.widgets.lessons.operand_rounding import (
     identity_product,
     operand_rounding_puzzle,
@@ -40,4 +41,6 @@ __all__ = [
     "tensor_core_puzzle",
     "tolerance",
     "tolerance_puzzle",
+    "which_line",
+    "which_line_puzzle",
 ]

@@ -1,0 +1,23 @@
+"""Blame one function again and again, as its data moves away from zero."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from precisionlab.controls.settings import Settings
+from precisionlab.programs.blaming import blame
+from precisionlab.programs.report import Report
+
+SHIFTS = (0, 1, 3, 10, 30, 100, 300, 1000)
+
+
+@dataclasses.dataclass(frozen=True)
+class Shifted:
+    reports: dict[int, Report]  # by the number that was added to the data
+
+
+def shifted(function: Callable[[Any], Any], data: Any, settings: Settings) -> Shifted:
+    run = blame(function, settings=settings)
+    return Shifted({shift: run(np.asarray(data, np.float32) + np.float32(shift)) for shift in SHIFTS})

@@ -1,0 +1,45 @@
+import jax.numpy as jnp
+import numpy as np
+
+import precisionlab as pl
+from precisionlab import widgets
+
+CLOUD = np.random.default_rng(0).normal(size=(32, 16)).astype(np.float32)
+
+
+def squared_distances(points):
+    norms = (points * points).sum(axis=1)
+    cross = points @ points.T
+    return norms[:, None] + norms - 2 * cross
+
+
+def test_the_product_is_to_blame_at_every_shift_and_the_error_grows_as_its_square():
+    panel = widgets.which_line(squared_distances, CLOUD)
+    assert "most of it in dot_general" in repr(panel)
+    reports = panel.run(panel.settings).reports
+    assert {report.rows[0].primitive for report in reports.values()} == {"dot_general"}
+    assert 50 < reports[100].error / reports[10].error < 200
+
+    panel.controls["Precision"].value = "ieee"
+    precise = panel.run(panel.settings).reports
+    assert precise[100].error < reports[100].error / 100
+    assert 50 < precise[100].error / precise[10].error < 200
+
+
+def test_centring_makes_the_error_independent_of_the_shift():
+    run = pl.blame(lambda points: squared_distances(points - points.mean(axis=0)))
+    assert 0.5 < run(CLOUD + 10_000).error / run(CLOUD).error < 2
+
+
+def test_the_puzzle_rejects_the_overflow_and_a_fixed_scale_but_takes_another_repair():
+    def normalise(x):
+        return x / jnp.sqrt((x * x).mean())
+
+    for wrong in (normalise, lambda x: normalise(x / 16), jnp.sum, 3):
+        assert widgets.which_line_puzzle.check(wrong).outcome == "wrong"
+    assert widgets.which_line_puzzle.check(lambda x: normalise(x / abs(x).max()))
+
+
+def test_the_figures_in_the_prose():
+    assert pl.emulate(squared_distances)(np.float32([[100.046875]])).item() == -6.25390625
+    assert pl.round_to(1.001, "bf16", "PosInf") == 1.0078125
