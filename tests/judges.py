@@ -3,6 +3,7 @@
 import functools
 import math
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -16,7 +17,8 @@ import pytest
 
 from precisionlab.floats.formats import as_format
 
-DATA = Path(__file__).parent / "data"
+ROOT = Path(__file__).resolve().parents[1]
+DATA = ROOT / "tests" / "data"
 MPFR_MODES = {
     "NearestEven": gmpy2.RoundToNearest,
     "Zero": gmpy2.RoundToZero,
@@ -114,6 +116,11 @@ def require_tool(name):
     if path is None:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
     return path
+
+
+def examples(page):
+    """The Python blocks of a Markdown page."""
+    return re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
 
 
 def run_python(source):

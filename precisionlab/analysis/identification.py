@@ -1,6 +1,7 @@
 """Name the arithmetic behind a product, or say whether rounding can explain it at all."""
 
 import dataclasses
+import html
 import itertools
 import math
 from collections.abc import Iterator, Sequence
@@ -58,6 +59,9 @@ class Identification(Sequence[Candidate]):
 
     def __repr__(self) -> str:
         return self.verdict
+
+    def _repr_html_(self) -> str:
+        return f'<div style="white-space:pre-wrap">{html.escape(self.verdict)}</div>'
 
 
 @checks_keywords

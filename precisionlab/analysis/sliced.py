@@ -6,6 +6,7 @@ slices. docs/bounds.md accounts for what the cut and the omitted slice products 
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 
 from precisionlab.analysis.outward import Ends
 from precisionlab.analysis.upward import SLACK
@@ -16,9 +17,12 @@ from precisionlab.floats.formats import DTYPE_FORMATS, FP32, FP64, Format
 from precisionlab.floats.modes import Rounding, Target
 from precisionlab.floats.rounding import round_float
 
+# A product of two digits is at most 2**14, so this many cannot overflow int32.
+_LONGEST_SUM = 2**16
 
-def _cut(x: jax.Array, count: int) -> tuple[list[jax.Array], jax.Array, jax.Array]:
-    """The slices of each row, highest first; the exponent of their last place; and its largest entry.
+
+def _cut(x: jax.Array, count: int) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """Each row as integers with signed bytes; the exponent of their last place; and its largest entry.
 
     A row's integers stay below 2**(8 * count - 2), so that the top slice has room for a carry.
     """
@@ -29,22 +33,37 @@ def _cut(x: jax.Array, count: int) -> tuple[list[jax.Array], jax.Array, jax.Arra
     headroom, kept = 8 * significand.dtype.itemsize - 1 - fmt.fraction_bits, 8 * count - 2
     shift = (top_field - field).astype(word) + 8 * significand.dtype.itemsize - kept
     whole = (significand << headroom >> shift).astype(f"int{8 * count}")
-    # Adding 128 to every lower byte, and taking it off again, makes each a signed digit.
-    offset = jnp.where(jnp.signbit(x), -whole, whole) + int("80" * (count - 1), 16)
-    lower = [(offset >> 8 * place & 255) - 128 for place in reversed(range(count - 1))]
-    slices = [digit.astype(jnp.int8) for digit in (offset >> 8 * (count - 1), *lower)]
-    return slices, top_field.astype(jnp.int32) - fmt.bias + 1 - kept, largest
+    # Adding 128 to every lower byte, and taking it off again by flipping its top bit, makes each a
+    # signed digit.
+    halves = int("80" * (count - 1), 16)
+    digits = jnp.where(jnp.signbit(x), -whole, whole) + halves ^ halves
+    return digits, top_field.astype(jnp.int32) - fmt.bias + 1 - kept, largest
 
 
-def _level(a_slices: list[jax.Array], b_slices: list[jax.Array]) -> jax.Array:
-    """The sum of the slice products that share one weight, exactly, as float64."""
-    a, b = jnp.concatenate(a_slices, -1), jnp.concatenate(b_slices[::-1], -1)
-    # A product of digits is at most 2**14, so 2**16 of them cannot overflow int32.
-    pieces = -(-a.shape[-1] // 2**16) or 1
-    a, b = (jnp.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, -x.shape[-1] % pieces)]) for x in (a, b))
-    a, b = (x.reshape(*x.shape[:-1], pieces, x.shape[-1] // pieces) for x in (a, b))
-    sums = jnp.einsum("...mpk,...npk->...pmn", a, b, preferred_element_type=jnp.int32)
-    return sums.astype(jnp.float64).sum(-3)
+def _slices(digits: jax.Array, count: int) -> list[jax.Array]:
+    """The bytes as int8 arrays, lowest first."""
+    # XLA's GPU back end gets int8 products wrong at some lengths that are not multiples of 4.
+    padded = jnp.pad(digits, [(0, 0)] * (digits.ndim - 1) + [(0, -digits.shape[-1] % 32)])
+    # The barriers in this file keep XLA from fusing the slicing into slower kernels.
+    return lax.optimization_barrier([(padded >> 8 * place).astype(jnp.int8) for place in range(count)])
+
+
+def _sum_of_products(a_slices: list[jax.Array], b_slices: list[jax.Array]) -> jax.Array:
+    """The sum of some slice products that share one weight, exactly, as float64."""
+
+    def product(a: jax.Array, b: jax.Array) -> jax.Array:
+        a, b = lax.optimization_barrier(a), lax.optimization_barrier(b)
+        sums = jnp.einsum("...mk,...nk->...mn", a, b, preferred_element_type=jnp.int32)
+        return lax.optimization_barrier(sums).astype(jnp.float64)
+
+    def in_pieces(x: jax.Array) -> jax.Array:
+        padded = jnp.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, -x.shape[-1] % _LONGEST_SUM)])
+        return jnp.moveaxis(
+            padded.reshape(*x.shape[:-1], padded.shape[-1] // _LONGEST_SUM, _LONGEST_SUM), -2, 0
+        )
+
+    a, b = jnp.concatenate(a_slices, -1), jnp.concatenate(b_slices, -1)
+    return product(a, b) if a.shape[-1] <= _LONGEST_SUM else product(in_pieces(a), in_pieces(b)).sum(0)
 
 
 def enclose_product(a: Numbers, b: Numbers, fmt: Format) -> Ends:
@@ -55,14 +74,15 @@ def enclose_product(a: Numbers, b: Numbers, fmt: Format) -> Ends:
     depth = rows.shape[-1]
     # A short sum may be far smaller than its row and column, and more slices cost little there.
     count = 4 if fmt.is_narrow and depth >= 64 else 8
-    (a_slices, a_exponent, a_largest), (b_slices, b_exponent, b_largest) = (
-        _cut(x, count) for x in (rows, columns.swapaxes(-1, -2))
+    (a_digits, a_exponent, a_largest), (b_digits, b_exponent, b_largest) = (
+        _cut(x, count) for x in (rows, lax.optimization_barrier(columns.swapaxes(-1, -2)))
     )
+    a_slices, b_slices = _slices(a_digits, count), _slices(b_digits, count)
 
     # Everything below is counted in units of the lowest slice product that is kept.
     total, rounded_away = jnp.float64(0), jnp.float64(0)
-    for level in reversed(range(count)):
-        total += _level(a_slices[: level + 1], b_slices[: level + 1]) * 256.0 ** (count - 1 - level)
+    for weight in range(count):
+        total += _sum_of_products(a_slices[weight:][::-1], b_slices[weight:]) * 256.0**weight
         rounded_away += jnp.abs(total) * 2.0**-53
     omitted = sum((count - below) * 2.0**14 / 256**below for below in range(1, count))
     # Cutting to an integer loses less than 1, and cutting a longer number to float64 up to 2**-52 of it.

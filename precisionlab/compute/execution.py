@@ -95,7 +95,9 @@ def straight_through(emulated: Callable[..., Any], ideal: Callable[..., Any], ke
     def derivative(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
         with kernel_context():
             result = function(*primals)
-            return result, jax.jvp(ideal, primals[1], tangents[1])[1].astype(result.dtype)
+            # In the result's dtype, since JAX transposes this later, where float64 may be switched off.
+            cast = jax.tree.map(lambda x: x.astype(result.dtype), (primals[1], tangents[1]))
+            return result, jax.jvp(ideal, *cast)[1]
 
     return function(key, inputs)
 

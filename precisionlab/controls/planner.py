@@ -106,6 +106,8 @@ def _choose_division(plan: Plan, settings: Settings) -> Plan:
                 f"{plan.operand_fmt} rounded {settings.rounding.phrase}. Use division='reciprocal' or 'ieee'."
             )
         plan = dataclasses.replace(plan, evidence="recorded" if settings.device == "h100" else "assumed")
+    if division == "reciprocal":  # a compiler's rewrite into two IEEE operations, not a device's habit
+        plan = dataclasses.replace(plan, evidence="published")
     return _extend(plan, [reason], division=division)
 
 

@@ -55,7 +55,9 @@ class ProductPlanner:
         )
         dropped = self.report_fpmode(kernel)
         evidence = unit.evidence if unit else ieee_evidence(self.device.name, recipe.result.fmt)
-        if kernel == "tile" and self.device.backend in ("xpu", "generic"):
+        # Only plain matrix products were recorded or published, and only for NVIDIA's GPUs.
+        is_unknown = self.device.backend in ("xpu", "generic") or self.op != "matmul" or passes > 1
+        if kernel == "tile" and is_unknown:
             evidence = "assumed"
         where = (
             "the matrix unit" if unit else "an FMA chain" if kernel == "tile" else "the elementwise kernel"
@@ -142,6 +144,7 @@ class ProductPlanner:
             unused = f"it governs only fp32 products, and this one is {self.fmt}"
         elif permitted.fmt != FP32:
             unused = "the elementwise kernel uses no permission" if kernel == "elementwise" else ""
+            unused = unused or ("the generic kernel has no matrix unit" if self.left_out else "")
             unused = unused or self.missing_unit(permitted.fmt)
             chosen = chosen if unused else permitted.fmt
 

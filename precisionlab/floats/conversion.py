@@ -20,6 +20,9 @@ def _as_float(x: Numbers) -> Numbers:
         return from_bits(to_bits(x).astype(jnp.uint32) << 16)  # keeps subnormals on any back end
     if jnp.issubdtype(x.dtype, jnp.floating):
         return x.astype(jnp.float32)
+    if x.dtype == jnp.bool_:
+        # Fused with the bit operations that follow, this conversion is miscompiled on a GPU.
+        return jax.lax.optimization_barrier(x.astype(jnp.float64))
     return wide.from_integers(x) if x.dtype.itemsize == 8 else x.astype(jnp.float64)
 
 

@@ -42,6 +42,12 @@ def fold(key: jax.Array | None, step: int | jax.Array) -> jax.Array | None:
     return None if key is None else jax.random.fold_in(key, step)
 
 
+def _random_like(word: jax.Array, key: Any) -> jax.Array:
+    # JAX expands a random draw only when the caller's jit is compiled, where 64 bits may be switched off.
+    halves = jax.random.bits(key, (word.dtype.itemsize // 4, *word.shape), jnp.uint32).astype(word.dtype)
+    return halves[0] << 32 | halves[-1]
+
+
 def _takes_outer_neighbour(
     rounding: Rounding, position: jax.Array, is_odd: jax.Array, negative: jax.Array, key: jax.Array | None
 ) -> jax.Array:
@@ -63,8 +69,7 @@ def _takes_outer_neighbour(
         case Rounding.NegInf:
             return (position != 0) & negative
         case Rounding.Stochastic:
-            assert key is not None
-            return jax.random.bits(key, position.shape, position.dtype) < position
+            return _random_like(position, key) < position
 
 
 def round_float(number: jax.Array | Extended, target: Target, key: jax.Array | None = None) -> jax.Array:

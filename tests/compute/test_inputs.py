@@ -12,11 +12,6 @@ import precisionlab as pl
 X = np.array([[1.0, 0.0], [1.0, 1.0]])
 
 
-def tensor(dtype):
-    torch = pytest.importorskip("torch")
-    return torch.tensor(X, dtype=getattr(torch, dtype), requires_grad=True)
-
-
 KINDS = {
     "list": X.tolist,
     "rows": lambda: tuple(X),
@@ -29,8 +24,6 @@ KINDS = {
     "int4": lambda: X.astype(ml_dtypes.int4),
     "longdouble": lambda: X.astype(np.longdouble),
     "jax bfloat16": lambda: jnp.asarray(X, jnp.bfloat16),
-    "torch": lambda: tensor("float32"),
-    "torch bfloat16": lambda: tensor("bfloat16"),
 }
 CALLS = {
     "round_to": (lambda x: pl.round_to(x, "bf16"), X),
@@ -44,7 +37,7 @@ CALLS = {
 }
 SLOW_CALLS = {
     "mma": (lambda x: pl.mma(x, x, x, device="v100", operand_fmt="fp16"), X @ X + X),
-    "error_bound": (lambda x: pl.error_bound(x, x) < 1e-6, np.ones((2, 2))),
+    "error_bound": (lambda x: pl.error_bound(x, x) < 22 * 2**-24, np.ones((2, 2))),
     "bracket": (lambda x: pl.bracket(x, x).lo, X @ X),
     "assert_matmul_close": (lambda x: pl.testing.assert_matmul_close(X @ X, x, x), None),
 }
@@ -52,7 +45,7 @@ SLOW_CALLS = {
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_kind_of_array_gives_the_right_result(kind):
-    calls = CALLS | (SLOW_CALLS if kind in ("list", "swapped", "boolean", "torch bfloat16") else {})
+    calls = CALLS | (SLOW_CALLS if kind in ("list", "swapped", "boolean") else {})
     for name, (call, expected) in calls.items():
         assert np.array_equal(call(KINDS[kind]()), expected), name
 

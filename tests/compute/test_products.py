@@ -145,9 +145,10 @@ def test_each_step_of_a_stochastic_product_has_its_own_randomness():
     assert np.std(sums) == pytest.approx(0.0585, rel=0.1)
 
 
+@pytest.mark.filterwarnings("error")
 def test_gradients_pass_straight_through():
     def loss(a):
-        return pl.sum(pl.mul(pl.matmul(pl.round_to(a, "bf16"), B, precision="tf32"), 3.0))
+        return pl.sum(pl.mul(pl.matmul(pl.round_to(a, "bf16"), B.astype(np.float64), precision="tf32"), 3.0))
 
     assert np.allclose(jax.jit(jax.grad(loss))(A), np.broadcast_to(3 * B.sum(1), A.shape), rtol=1e-5)
     assert jax.grad(lambda x: pl.div(pl.sqrt(x), 2.0))(4.0) == 0.125
@@ -167,3 +168,18 @@ def test_sharded_rows_give_the_same_bits():
             assert len(sharded.sharding.device_set) == 4
             assert np.asarray(sharded).tobytes() == pl.matmul(a, b, **fields).tobytes()
     """)
+
+
+@pytest.mark.parametrize(
+    "operation",
+    [
+        lambda x, key: pl.add(x, 1e-3, fmt="bf16", rounding="Stochastic", key=key),
+        lambda x, key: pl.sum(x, chunk=4, rounding="Stochastic", key=key),
+        lambda x, key: pl.div(x, 0.3, "floor"),
+        lambda x, key: pl.div(x, x, division="full"),
+        lambda x, key: pl.bracket(x, x, "sliced").width,
+    ],
+)
+def test_64_bit_kernels_compile_inside_a_callers_32_bit_jit(operation):
+    keys = jax.random.split(jax.random.key(0), len(A))
+    assert_same_bits(jax.jit(jax.vmap(operation))(A, keys)[1], operation(A[1], keys[1]))

@@ -1,0 +1,140 @@
+"""precisionlab beside its peers, on one core and on two: python benchmarks/speed.py
+
+It needs Linux, and the `peers` dependency group.
+"""
+
+import argparse
+import functools
+import os
+import subprocess
+import sys
+
+import apytypes
+import flint
+import gfloat
+import gfloat.formats
+import jax
+import jax.numpy as jnp
+import mmasim.nv_ptx.sim
+import numpy as np
+import pychop
+import torch
+from timing import median_seconds, report
+
+import precisionlab as pl
+
+RNG = np.random.default_rng(0)
+# Each of our modes, as gfloat and pychop name it.
+MODES = {
+    "NearestEven": (gfloat.RoundMode.TiesToEven, 1),
+    "NearestAway": (gfloat.RoundMode.TiesToAway, 8),
+    "Zero": (gfloat.RoundMode.TowardZero, 4),
+    "PosInf": (gfloat.RoundMode.TowardPositive, 2),
+    "NegInf": (gfloat.RoundMode.TowardNegative, 3),
+}
+
+
+def rounding() -> None:
+    x, negative = jnp.asarray(RNG.standard_normal(10**7, np.float32)), jax.jit(jnp.negative)
+    for name, info in (
+        ("bf16", gfloat.formats.format_info_bfloat16),
+        ("fp16", gfloat.formats.format_info_binary16),
+    ):
+        for mode, (gfloat_mode, pychop_mode) in MODES.items():
+            rivals = {
+                "jit(negative)": negative,
+                "precisionlab": functools.partial(pl.round_to, fmt=name, rounding=mode),
+                "jitted gfloat": jax.jit(functools.partial(gfloat.round_ndarray, info, rnd=gfloat_mode)),
+                "jitted pychop": jax.jit(
+                    pychop.Chop(info.expBits, info.tSignificandBits, pychop_mode).__call__
+                ),
+            }
+            work = {rival: functools.partial(function, x) for rival, function in rivals.items()}
+            report(f"round_to {name} {mode}, 1e7 values", median_seconds(work, 11))
+
+
+def products() -> None:
+    a, b = RNG.random((128, 512)).astype(np.float32), RNG.random((512, 128)).astype(np.float32)
+    x, y = jnp.asarray(a), jnp.asarray(b)
+    # The peers' operands are converted beforehand, and mmasim's are rounded too.
+    apy = [apytypes.APyFloatArray.from_float(m, 8, 23) for m in (a, b)]
+    arb = [flint.arb_mat(m.tolist()) for m in (a, b)]
+    tensors = [torch.from_numpy(pl.round_to(m, "tf32")) for m in (a, b)]
+    instruction = mmasim.nv_ptx.sim.MMA("Hopper", "m16n8k8.f32.tf32.tf32.f32")
+
+    def with_apytypes() -> None:
+        for mode in (apytypes.QuantizationMode.TO_NEG, apytypes.QuantizationMode.TO_POS):
+            with apytypes.APyFloatQuantizationContext(mode):
+                apy[0] @ apy[1]
+
+    def with_mmasim() -> np.ndarray:
+        # Whole matrices at each step, which is far quicker for it than 16 x 8 tiles.
+        total = torch.zeros(128, 128)
+        for k in range(0, 512, 8):
+            total = instruction(tensors[0][:, k : k + 8], tensors[1][k : k + 8], total)
+        return total.numpy()
+
+    assert np.array_equal(with_mmasim(), pl.matmul(a, b, precision="tf32"))
+    for title, ours, name, peer in (
+        ("Directed bracket", lambda: pl.bracket(x, y), "apytypes", with_apytypes),
+        ("Sliced bracket", lambda: pl.bracket(x, y, "sliced"), "arb_mat", lambda: arb[0] * arb[1]),
+        ("H100 TF32 product", lambda: pl.matmul(x, y, precision="tf32"), "mmasim", with_mmasim),
+    ):
+        report(
+            f"{title}, 128x512x128", median_seconds({"jnp.matmul": lambda: x @ y, "precisionlab": ours}, 51)
+        )
+        report("  and its peer", median_seconds({"precisionlab": ours, name: peer}, 5))
+
+
+def python(source: str) -> None:
+    subprocess.run([sys.executable, "-c", source], check=True)
+
+
+def fresh_processes() -> None:
+    work = {name: functools.partial(python, f"import {name}") for name in ("jax", "precisionlab")}
+    report("Import", median_seconds(work, 7))
+    python("""
+import time, numpy as np, precisionlab as pl
+data = np.load("tests/data/hopper.npz")
+start = time.perf_counter()
+found = pl.identify(*(data[f"gemm_128x512x128/{part}"] for part in ("a", "b", "torch_tf32")), progress=False)
+print(f"identify, compilation included: {time.perf_counter() - start:.1f} s, match {found[0].match}")
+""")
+    python("""
+import re, numpy as np, precisionlab as pl
+x = np.random.default_rng(0).random((1024, 1024), np.float32)
+pl.matmul(x, x, precision="tf32", chunk=32, combine="pairwise"), pl.matmul(x, x, rounding="PosInf")
+peak = int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+print(f"Peak memory of a process that runs 1024x1024x1024 products: {peak * 1024 / 1e6:.0f} MB")
+""")
+
+
+def scaling() -> None:
+    shapes = {"256x256x256": (256, 256), "ten times K": (256, 2560), "ten times M x N": (808, 256)}
+    operands = {name: jnp.asarray(RNG.random(shape, np.float32)) for name, shape in shapes.items()}
+    work = {name: functools.partial(pl.matmul, x, x.T, precision="tf32") for name, x in operands.items()}
+    report("Scaling of the H100 TF32 product", median_seconds(work, 5))
+
+
+PARTS = {part.__name__: part for part in (rounding, products, scaling, fresh_processes)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=PARTS, help="run one part")
+    parser.add_argument("--here", action="store_true", help="run once, on the cores that this process has")
+    options = parser.parse_args()
+    if options.here:
+        for name, part in PARTS.items():
+            if options.only in (None, name):
+                part()
+        return
+    cores = sorted(os.sched_getaffinity(0))
+    for count in (1, 2):
+        print(f"\n=== {count} core(s), JAX {jax.__version__} ===", flush=True)
+        pinned = ["taskset", "-c", ",".join(map(str, cores[:count]))]
+        subprocess.run([*pinned, sys.executable, *sys.argv, "--here"], check=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,32 @@
+"""Working beside PyTorch, which is too large a download for the main suite."""
+
+import numpy as np
+import pytest
+import torch
+from judges import examples
+
+import precisionlab as pl
+
+X = np.array([[1.0, 0.0], [1.0, 1.0]])
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float8_e4m3fn, torch.int64], ids=str)
+def test_tensors_are_taken_as_they_are(dtype):
+    x = torch.tensor(X.T).to(dtype).T.requires_grad_(dtype.is_floating_point)
+    for result in (pl.matmul(x, x), pl.exact_matmul(x, x), pl.bracket(x, x).lo):
+        assert np.array_equal(result, X @ X)
+    assert np.array_equal(pl.round_to(x, "fp16"), X)
+    pl.testing.assert_matmul_close(torch.tensor(X @ X).to(dtype), x, x)
+
+
+def test_a_tensor_brings_its_format():
+    assert pl.add(torch.tensor(256, dtype=torch.bfloat16), 1) == 256
+    with pytest.raises(TypeError, match="real and imaginary"):
+        pl.sqrt(torch.tensor(1j))
+
+
+def test_the_example_in_the_docs():
+    (source,) = (text for text in examples("docs/diagnosis.md") if "import torch" in text)
+    names = {}
+    exec(source, names)
+    assert names["found"].operand_fmt == ("tf32" if torch.cuda.is_available() else "fp32")
