@@ -83,7 +83,9 @@ def products() -> None:
         report(
             f"{title}, 128x512x128", median_seconds({"jnp.matmul": lambda: x @ y, "precisionlab": ours}, 51)
         )
-        report("  and its peer", median_seconds({"precisionlab": ours, name: peer}, 5))
+        # A peer's threads spin on after it returns, so here each side has several calls in a row.
+        turns = [[median_seconds({"time": call}, 3)["time"] for call in (ours, peer)] for _ in range(3)]
+        report("  and its peer", dict(zip(("precisionlab", name), np.median(turns, axis=0), strict=True)))
 
 
 def python(source: str) -> None:

@@ -19,6 +19,7 @@ from precisionlab.floats.formats import E4M3, E5M2, FORMATS, FP16, FP32, FP64, F
 from precisionlab.hardware.devices import DEVICES
 
 _SPLITS = ("tf32x3", "bf16x3", "bf16x6", "bf16x9")
+_BLOCK = 2**16
 _CHUNKS_PER_CALL = 64
 _MOST_FINALISTS = 6  # each is compiled and run on the whole product
 
@@ -54,14 +55,18 @@ class Data:
     def operands(self, family: Settings) -> tuple[np.ndarray, np.ndarray]:
         """a and b as the family's unit reads them."""
         recipe = plan_for("matmul", family).recipe
-        # Joined and padded to a common length, all operands and samples share one compilation.
+        # Joined and cut into blocks of one length, all operands and samples share one compilation.
         size = self.a.size + self.b.size
-        values = round_to(
-            np.concatenate([self.a.ravel(), self.b.ravel(), np.zeros(-size % 2**16)]), recipe.fmt
-        )
+        joined = np.concatenate([self.a.ravel(), self.b.ravel(), np.zeros(-size % _BLOCK)])
+        blocks = [round_to(block, recipe.fmt) for block in joined.reshape(-1, _BLOCK)]
         if recipe.passes == 1:
-            values = round_to(values, recipe.operand.fmt, recipe.operand.rounding)
-        return values[: self.a.size].reshape(self.a.shape), values[self.a.size : size].reshape(self.b.shape)
+            blocks = [round_to(block, recipe.operand.fmt, recipe.operand.rounding) for block in blocks]
+        a, b = np.split(np.concatenate(blocks)[:size], [self.a.size])
+        return a.reshape(self.a.shape), b.reshape(self.b.shape)
+
+    def reads_alike(self, first: Settings, second: Settings) -> bool:
+        pairs = zip(self.operands(first), self.operands(second), strict=True)
+        return all(np.array_equal(x, y, equal_nan=True) for x, y in pairs)
 
 
 def families(fmt: Format, data: Data) -> list[Settings]:
@@ -171,11 +176,12 @@ def best_matches(
     def on_whole(group: list[Settings]) -> Trial:
         return data.matches(matmul(data.a, data.b, settings=group[0])), group
 
-    sample, exact_at, unchecked = data.sample(4, 8), None, 0
+    sample, unchecked = data.sample(4, 8), 0
     trials, finalists = list[Trial](), list[Trial]()
     for name, stage in stages.items():
         # After an exact match, only a format that reads the operands alike can tie with it.
-        if exact_at is not None and exact_at != distances.get(stage[0]):
+        exact = [group[0] for count, group in finalists if count == data.observed.size]
+        if exact and (name in _SPLITS or not data.reads_alike(exact[0], stage[0])):
             continue
         groups = [group for family in stage for group in units(family, data)]
         new = [
@@ -189,7 +195,5 @@ def best_matches(
         chosen = perfect[: max(_MOST_FINALISTS - len(finalists), 1)]
         finalists += map(on_whole, counted(chosen, "Finalists"))
         unchecked += len(perfect) - len(chosen)
-        if exact_at is None and any(count == data.observed.size for count, _ in finalists):
-            exact_at = distances.get(stage[0], -1)
     finalists = finalists or [on_whole(max(trials, key=lambda trial: trial[0])[1])]
     return sorted(finalists, key=lambda trial: -trial[0]), unchecked

@@ -19,7 +19,9 @@ from precisionlab.floats.formats import Format, common_format
 from precisionlab.floats.modes import Rounding
 from precisionlab.floats.rounding import fold
 from precisionlab.hardware import tensor_core
-from precisionlab.hardware.loops import fold_over
+from precisionlab.hardware.loops import fold_over, in_groups
+
+_TERMS_PER_STEP = 4
 
 
 def zeros_for(a: jax.Array, b: jax.Array) -> jax.Array:
@@ -58,10 +60,17 @@ def accumulate(a: jax.Array, b: jax.Array, start: jax.Array, recipe: Recipe, key
     if not (is_directed and recipe.fused and arithmetic.operand_fmt.is_narrow) or result.flush_to_zero:
         return general()
 
+    def quick_step(a: jax.Array, b: jax.Array, total: jax.Array, _: None) -> jax.Array:
+        for k in range(len(a)):
+            total = narrow.fma_upward(a[k], b[k], total, result.fmt)
+        return total
+
     def quick() -> jax.Array:
         # Rounding down is rounding up, seen in a mirror.
         mirror = (lambda x: x) if result.rounding == Rounding.PosInf else jnp.negative
-        upward = chain(mirror(a), b, mirror(start), lambda a, b, c, _: narrow.fma_upward(a, b, c, result.fmt))
+        # Several terms in one step are enough work for XLA to share among its threads.
+        groups = in_groups(mirror(a), _TERMS_PER_STEP, -0.0), in_groups(b, _TERMS_PER_STEP)
+        upward = chain(*groups, mirror(start), quick_step)
         return mirror(upward)
 
     return lax.cond(_stays_in_range(a, b, operand_fmt, result.fmt) & jnp.all(start == 0), quick, general)

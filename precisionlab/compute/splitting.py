@@ -17,6 +17,7 @@ from precisionlab.floats.bits import widen
 from precisionlab.floats.conversion import convert
 from precisionlab.floats.modes import Rounding
 from precisionlab.floats.rounding import fold
+from precisionlab.hardware.loops import in_groups
 
 Sum = TypeVar("Sum")
 
@@ -76,10 +77,6 @@ def _sum_in_chunks(a: jax.Array, b: jax.Array, recipe: Recipe, key: Any) -> jax.
     count = -(-len(a) // size)
     add = Arithmetic(recipe.result.fmt, recipe.result).add
 
-    def in_chunks(x: jax.Array, filler: float) -> jax.Array:
-        padding = [(0, count * size - len(x))] + [(0, 0)] * (x.ndim - 1)
-        return jnp.pad(x, padding, constant_values=filler).reshape(count, size, *x.shape[1:])
-
     def step(state: tuple[jax.Array, jax.Array], chunk: Any) -> tuple[tuple[jax.Array, jax.Array], None]:
         (stack, height), (a, b, merges, index) = state, chunk
         chunk_key = fold(key, index)
@@ -93,7 +90,7 @@ def _sum_in_chunks(a: jax.Array, b: jax.Array, recipe: Recipe, key: Any) -> jax.
     filler = 0.0 if recipe.result.rounding == Rounding.NegInf else -0.0
     order, merges = _schedule(count, recipe.combine).T
     stack = jnp.zeros((np.max(np.cumsum(1 - merges)), *start.shape))
-    chunks = in_chunks(a, filler)[order], in_chunks(b, 0.0)[order], merges, order
+    chunks = in_groups(a, size, filler)[order], in_groups(b, size)[order], merges, order
     return lax.scan(step, (stack, jnp.int64(0)), chunks)[0][0][0]
 
 

@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 from precisionlab.floats.names import choose, suggest
@@ -95,17 +96,29 @@ class Registry:
                 f"{LEVEL} is unchanged: {value!r} is not one of {', '.join(_LEVELS)}.", stacklevel=2
             )
             return self
-        writes = _cell_write(knob, value) if knob in PARENTS else _legacy_writes(knob, value)
+        changed = self._write(knob, value)
         if knob == XPU_FLAG and self.xpu == "registry":
             message = f"{XPU_FLAG} is a deprecated alias. Set {' and '.join(_XPU)} instead."
             warnings.warn(message, DeprecationWarning, stacklevel=2)
-            writes |= dict.fromkeys(_XPU, "tf32" if value else "ieee")
-        return self._with(writes)
+        return changed
+
+    def with_xpu(self, xpu: str) -> "Registry":
+        """The same writes under another design for Intel GPUs, less those to the xpu cells."""
+        registry = Registry(xpu)
+        for knob, value in self._writes():
+            registry = registry if knob.startswith("xpu") else registry._write(knob, value)
+        return registry
 
     def without_tf32(self) -> "Registry":
         """Every writable cell at "ieee", with the legacy variables in step so that they stay readable."""
         cells = {cell: "ieee" for cell in PARENTS if cell != "mkldnn.fp32_precision"}
         return self._with(cells | {LEVEL: "highest", CUDNN_FLAG: False, XPU_FLAG: False})
+
+    def _write(self, knob: str, value: object) -> "Registry":
+        writes = _cell_write(knob, value) if knob in PARENTS else _legacy_writes(knob, value)
+        if knob == XPU_FLAG and self.xpu == "registry":
+            writes |= dict.fromkeys(_XPU, "tf32" if value else "ieee")
+        return self._with(writes)
 
     def _with(self, writes: dict[str, Any]) -> "Registry":
         changed = copy.copy(self)
@@ -138,17 +151,17 @@ class Registry:
             )
         return value
 
-    def __repr__(self) -> str:
+    def _writes(self) -> Iterator[tuple[str, Any]]:
         """The writes that lead here from a fresh registry."""
-        text = "Registry()" if self.xpu == "registry" else f"Registry(xpu={self.xpu!r})"
         replay = Registry(self.xpu)
         for knob in (LEVEL, CUDNN_FLAG, XPU_FLAG, *PARENTS):
-            value = self.stored[knob]
-            if replay.stored[knob] != value:
-                text += f".set({knob!r}, {value!r})"
-                with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-                    replay = replay.set(knob, value)
-        return text
+            if replay.stored[knob] != (value := self.stored[knob]):
+                replay = replay._write(knob, value)
+                yield knob, value
+
+    def __repr__(self) -> str:
+        start = "Registry()" if self.xpu == "registry" else f"Registry(xpu={self.xpu!r})"
+        return start + "".join(f".set({knob!r}, {value!r})" for knob, value in self._writes())
 
 
 def _check_knob(knob: object) -> None:

@@ -87,6 +87,9 @@ def round_float(number: jax.Array | Extended, target: Target, key: jax.Array | N
         # Each binade below the format's smallest normal number costs one more bit.
         significand, field = significand_and_field(x)
         dropped += jnp.maximum(field, fmt.min_exponent + carrier.bias) - field
+        if target.rounding != Rounding.Stochastic:
+            # The other modes treat all that is under half the smallest subnormal alike.
+            dropped = jnp.minimum(dropped, carrier.fraction_bits + 2)
 
     inner, gap = magnitude >> dropped << dropped, word(1) << dropped
     position = significand << (carrier.bits - dropped)
@@ -95,8 +98,8 @@ def round_float(number: jax.Array | Extended, target: Target, key: jax.Array | N
         is_tiny = dropped > carrier.fraction_bits
         inner = jnp.where(is_tiny, 0, inner)
         gap = jnp.where(is_tiny, pattern(fmt.smallest_subnormal, x.dtype), gap)
-        far_down = significand >> (dropped - carrier.bits) | jnp.minimum(significand, 1)
-        position = jnp.where(dropped > carrier.bits, far_down, position)
+        if target.rounding == Rounding.Stochastic:
+            position = jnp.where(dropped > carrier.bits, significand >> (dropped - carrier.bits), position)
     if tail is not None:
         position |= tail >> dropped | (tail >> dropped << dropped != tail)
 

@@ -4,7 +4,15 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax import lax
+
+
+def in_groups(x: jax.Array, size: int, filler: float = 0.0) -> jax.Array:
+    """Cut the first axis into groups of `size`, filling up the last."""
+    count = -(-len(x) // size)
+    padding = [(0, count * size - len(x))] + [(0, 0)] * (x.ndim - 1)
+    return jnp.pad(x, padding, constant_values=filler).reshape(count, size, *x.shape[1:])
 
 
 def fold_over(

@@ -26,7 +26,7 @@ from precisionlab.floats.formats import FP32, FP64, Format
 from precisionlab.floats.modes import Rounding, Target
 from precisionlab.floats.rounding import round_float
 from precisionlab.hardware.devices import BlockAdder, MatrixUnit
-from precisionlab.hardware.loops import fold_over
+from precisionlab.hardware.loops import fold_over, in_groups
 
 # A zero takes no part in the choice of a block's exponent.
 _EXPONENT_OF_ZERO = -10_000
@@ -117,9 +117,7 @@ def multiply_accumulate(a: jax.Array, b: jax.Array, c: jax.Array, unit: MatrixUn
     assert adder is not None
 
     def in_blocks(x: jax.Array, fraction_bits: int) -> _Fields:
-        blocks = -(-len(x) // adder.products)
-        padded = jnp.pad(x, [(0, blocks * adder.products - len(x))] + [(0, 0)] * (x.ndim - 1))
-        return _read(padded.reshape(blocks, adder.products, *x.shape[1:]), fmt, fraction_bits)
+        return _read(in_groups(x, adder.products), fmt, fraction_bits)
 
     def step(c: jax.Array, block: tuple[_Fields, _Fields], _: jax.Array) -> jax.Array:
         return _add_block(c, *block, adder, unit.accumulator)

@@ -10,7 +10,6 @@ from precisionlab.controls.registry import (
     CUDNN_FLAG,
     GENERIC,
     LEVEL,
-    PARENTS,
     VALUES,
     XPU_FLAG,
     Registry,
@@ -52,17 +51,6 @@ def _write(op: str, settings: Settings, value: str) -> Settings:
         raise ValueError(str(error)) from error
 
 
-def _change_design(settings: Settings, design: str) -> Settings:
-    """The same program on the other PyTorch. A cell that it lacks is left behind."""
-    registry = Registry(design)
-    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-        stored = settings.registry.stored
-        for knob in (LEVEL, CUDNN_FLAG, XPU_FLAG, *PARENTS):
-            if not knob.startswith("xpu") and registry.stored[knob] != stored[knob]:
-                registry = registry.set(knob, stored[knob])
-    return settings.replace(registry=registry)
-
-
 def _legacy_read(registry: Registry, knob: str) -> markup.Html:
     try:
         return markup.join(f"{knob} ", markup.value(knob, repr(registry.get(knob))))
@@ -77,7 +65,7 @@ class RegistryTree(Panel):
         design = self.bind(
             controls.dropdown("Intel GPUs", _DESIGNS, tip="PyTorch 2.13, or the proposal for xpu cells"),
             lambda settings: settings.registry.xpu,
-            _change_design,
+            lambda settings, design: settings.replace(registry=settings.registry.with_xpu(design)),
         )
         cells = [
             self.bind(

@@ -6,12 +6,8 @@ from typing import Any
 
 from precisionlab.controls.plan import Plan
 from precisionlab.controls.registry import (
-    CUDNN_FLAG,
-    LEVEL,
-    PARENTS,
     VALUES,
     XPU_FLAG,
-    Registry,
     cell_for,
     lineage,
 )
@@ -51,15 +47,6 @@ def _write_cell(depth: int, settings: Settings, value: str) -> Settings:
     return settings.replace(registry=registry)
 
 
-def _write_design(settings: Settings, design: str) -> Settings:
-    registry, stored = Registry(design), settings.registry.stored
-    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-        for knob in (LEVEL, CUDNN_FLAG, XPU_FLAG, *PARENTS):
-            if registry.stored[knob] != stored[knob]:
-                registry = registry.set(knob, stored[knob])
-    return settings.replace(registry=registry)
-
-
 def registry_controls(panel: Panel) -> list[Any]:
     cells = [
         panel.bind(
@@ -72,7 +59,7 @@ def registry_controls(panel: Panel) -> list[Any]:
     design = panel.bind(
         controls.dropdown("Intel GPUs obey", _DESIGNS, tip="PyTorch as released, or as proposed"),
         lambda settings: settings.registry.xpu,
-        _write_design,
+        lambda settings, design: settings.replace(registry=settings.registry.with_xpu(design)),
     )
     flag = panel.bind(
         controls.checkbox(f"XPU flag ({XPU_FLAG})", tip="PyTorch's separate switch for Intel GPUs"),
