@@ -41,7 +41,10 @@ def bracket(
     method = choose("method", method, ("directed", "sliced"))
     settings, operands = resolve(settings, fields), (read("a", a), read("b", b))
     product_shape(*operands, settings.size_limit)
-    recipe = plan_for("matmul", with_storage_format(settings, *operands).replace(kernel="elementwise")).recipe
+    recipe = plan_for(
+        "matmul",
+        with_storage_format(settings, *operands).replace(kernel="elementwise", operand_rounding=None),
+    ).recipe
     fmt = _with_infinities(recipe.result.fmt)
     if method == "sliced":
         return run(_sliced, operands, fmt=fmt)

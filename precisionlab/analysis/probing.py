@@ -125,7 +125,7 @@ def _beside_large_term(
 
 def _accumulator_bits(subject: _Subject) -> int:
     places = np.arange(1, 24)
-    sums = subject.dots([_beside_large_term(place) for place in places])
+    sums = subject.dots([_beside_large_term(place) for place in places.tolist()])
     return 1 + _leading(sums == 2.0**14 * (1 + 2.0**-places))
 
 

@@ -109,9 +109,9 @@ def units(family: Settings, data: Data) -> Iterator[list[Settings]]:
                 key = unit and unit.adder, plan.recipe.operand.flush_to_zero
                 groups.setdefault(key, []).append(variant.replace(device=device))
         yield from groups.values()
+    if not plan_for("matmul", family).uses_matrix_unit:
+        yield [family]
     if family.precision is None and family.fmt in (FP32, FP64):
-        if family.fmt == FP32:
-            yield [family]
         yield [family.replace(fma=False)]
 
 

@@ -110,11 +110,13 @@ def _read_python(name: str, value: Any) -> tuple[Any, bool]:
 
 
 def _read_tensor(name: str, tensor: Any) -> Operand:
-    """A PyTorch tensor. NumPy cannot view its narrow dtypes, so those travel as float32."""
+    """A PyTorch tensor. It cannot hand its narrow dtypes to NumPy, so those travel as integers."""
+    import torch  # whoever made the tensor has loaded it already
+
     if not tensor.is_floating_point() or tensor.element_size() >= 4:
         return read(name, tensor.numpy(force=True))
-    fmt = DTYPE_FORMATS.get(np.dtype(str(tensor.dtype).removeprefix("torch.")))
-    return Operand(name, tensor.float().numpy(force=True), fmt)
+    codes = tensor.detach().view(torch.int16 if tensor.element_size() == 2 else torch.int8)
+    return read(name, codes.numpy(force=True).view(str(tensor.dtype).removeprefix("torch.")))
 
 
 def storage_format(*operands: Operand) -> Format:

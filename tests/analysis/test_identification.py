@@ -1,3 +1,4 @@
+import ml_dtypes
 import numpy as np
 import pytest
 from judges import assert_same_bits, hopper
@@ -57,6 +58,11 @@ def test_ties_are_reported_as_ties():
     found = pl.identify(a, b, a @ b, progress=False)
     assert "A tie" in str(found)
     assert len({each.settings.precision or each.settings.fmt for each in found.ties}) > 1
+
+
+def test_a_format_that_no_unit_takes():
+    a = A[:4, :8].astype(ml_dtypes.float8_e3m4)
+    assert "an FMA chain" in str(pl.identify(a, a.T, pl.matmul(a, a.T), progress=False))
 
 
 def test_bad_shapes():

@@ -9,10 +9,10 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
+from front_end.server import wait_for_server
 from playwright.sync_api import Browser, Locator, Page, expect, sync_playwright
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -167,16 +167,6 @@ def _write_setting(folder: Path, plugin: str, values: dict) -> None:
     path.write_text(json.dumps(values))
 
 
-def _wait_for_server(process: subprocess.Popen, folder: Path) -> dict:
-    """The address that the server chose, which it writes down once it is about to listen."""
-    deadline = time.monotonic() + PATIENCE / 1000
-    while process.poll() is None and time.monotonic() < deadline:
-        if "is running at" in (folder / "server.log").read_text():
-            return json.loads(next((folder / "runtime").glob("jpserver-*.json")).read_text())
-        time.sleep(0.1)
-    raise RuntimeError(f"JupyterLab did not start:\n{(folder / 'server.log').read_text()}")
-
-
 @contextlib.contextmanager
 def running_lab(prefix: Sequence[str] = ()) -> Iterator[Lab]:
     """A private server and a browser. `prefix` goes before the server's command, as `taskset` would."""
@@ -215,4 +205,4 @@ def running_lab(prefix: Sequence[str] = ()) -> Iterator[Lab]:
         stack.callback(process.terminate)
         chromium = stack.enter_context(sync_playwright()).chromium
         browser = stack.enter_context(chromium.launch(executable_path=CHROMIUM, args=_CHROMIUM_FLAGS.split()))
-        yield Lab(browser, folder, _wait_for_server(process, folder))
+        yield Lab(browser, folder, wait_for_server(process, folder))

@@ -8,6 +8,7 @@ import sys
 import urllib.request
 
 import pytest
+from front_end.server import wait_for_server
 from judges import ROOT, require_tool
 
 
@@ -28,14 +29,15 @@ def launched(environment, home):
     options = ["--no-browser", "--allow-root", "--ip=127.0.0.1", "--port=0", "--IdentityProvider.token=test"]
     variables = os.environ | {"HOME": str(home), "JUPYTER_RUNTIME_DIR": str(home / "runtime")}
     command = [environment / "precisionlab", *options]
-    with subprocess.Popen(command, cwd=home, env=variables, stderr=subprocess.PIPE, text=True) as server:
+    with (
+        (home / "server.log").open("w") as log,
+        subprocess.Popen(command, cwd=home, env=variables, stderr=log) as server,
+    ):
         try:
-            assert any("is running at" in line for line in server.stderr)
-            url = json.loads((home / "runtime" / f"jpserver-{server.pid}.json").read_text())["url"]
+            url = wait_for_server(server, home)["url"]
             yield lambda page: urllib.request.urlopen(f"{url}{page}?token=test", timeout=60)
         finally:
             server.terminate()
-            server.communicate()
 
 
 def test_the_command_copies_the_lessons_and_keeps_edits(environment, tmp_path):

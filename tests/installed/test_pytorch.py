@@ -21,6 +21,9 @@ def test_tensors_are_taken_as_they_are(dtype):
 
 def test_a_tensor_brings_its_format():
     assert pl.add(torch.tensor(256, dtype=torch.bfloat16), 1) == 256
+    huge = torch.ones(1, dtype=torch.bfloat16).expand(10**6, 10**6)
+    with pytest.raises(ValueError, match="size_limit"):
+        pl.matmul(huge, huge)
     with pytest.raises(TypeError, match="real and imaginary"):
         pl.sqrt(torch.tensor(1j))
 
