@@ -137,7 +137,7 @@ def _exact_verdict(candidates: tuple[Candidate, ...], unchecked: int) -> str:
         ties if len(ties) == 1 else ["A tie. These data cannot tell apart:", *(f"  {tie}" for tie in ties)]
     )
     if unchecked > 0:
-        lines.append(f"{unchecked} more tie on a sample of the entries. Random operands would separate them.")
+        lines.append(f"At least {unchecked} more tie on a sample. Random operands would separate them.")
     return "\n".join(lines)
 
 

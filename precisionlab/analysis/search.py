@@ -21,7 +21,8 @@ from precisionlab.hardware.devices import DEVICES
 _SPLITS = ("tf32x3", "bf16x3", "bf16x6", "bf16x9")
 _BLOCK = 2**16
 _CHUNKS_PER_CALL = 64
-_MOST_FINALISTS = 6  # each is compiled and run on the whole product
+# Each finalist is compiled and run on the whole product, and on small integers hundreds would tie.
+_TIES_PER_FORMAT = 3
 
 # A number of matching entries, and the settings of the devices that share that arithmetic.
 Trial = tuple[int, list[Settings]]
@@ -192,8 +193,14 @@ def best_matches(
         trials += new
         perfect = [group for count, group in new if count == sample.observed.size]
         perfect.sort(key=lambda group: group[0].chunk is not None)
-        chosen = perfect[: max(_MOST_FINALISTS - len(finalists), 1)]
-        finalists += map(on_whole, counted(chosen, "Finalists"))
-        unchecked += len(perfect) - len(chosen)
+        unchecked += len(perfect)
+        ties = 0
+        for group in counted(perfect[: 2 * _TIES_PER_FORMAT], "Finalists"):
+            finalists.append(on_whole(group))
+            unchecked, ties = unchecked - 1, ties + (finalists[-1][0] == data.observed.size)
+            if ties == _TIES_PER_FORMAT:
+                break
+        if len(exact) + ties >= 2 * _TIES_PER_FORMAT:
+            break
     finalists = finalists or [on_whole(max(trials, key=lambda trial: trial[0])[1])]
     return sorted(finalists, key=lambda trial: -trial[0]), unchecked

@@ -7,8 +7,10 @@ import argparse
 import sys
 from pathlib import Path
 
-from harness import NOTEBOOKS, running_lab
 from PIL import Image
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+from front_end.harness import NOTEBOOKS, running_lab
 
 PAGE_HEIGHT = 1400  # a whole lesson in one picture is too small to read
 

@@ -12,15 +12,22 @@ from front_end.server import wait_for_server
 from judges import ROOT, require_tool
 
 
+@pytest.fixture(scope="module")
+def venv(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("venv")
+    subprocess.run([require_tool("uv"), "venv", "--python", sys.executable, folder], check=True)
+    return folder
+
+
 @pytest.fixture(params=["wheel", "git"])
-def environment(request, tmp_path):
+def environment(request, venv, tmp_path):
     uv, source = require_tool("uv"), f"git+{ROOT.as_uri()}"
     if request.param == "wheel":
         subprocess.run([uv, "build", "--wheel", "--out-dir", tmp_path, ROOT], check=True)
         (source,) = tmp_path.glob("*.whl")
-    subprocess.run([uv, "venv", "--python", sys.executable, tmp_path / "venv"], check=True)
-    subprocess.run([uv, "pip", "install", "--python", tmp_path / "venv", source], check=True)
-    return tmp_path / "venv" / "bin"
+    subprocess.run([uv, "pip", "install", "--python", venv, source], check=True)
+    yield venv / "bin"
+    subprocess.run([uv, "pip", "uninstall", "--python", venv, "precisionlab"], check=True)
 
 
 @contextlib.contextmanager
