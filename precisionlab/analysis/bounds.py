@@ -53,7 +53,9 @@ def _measure(x: Numbers, recipe: Recipe) -> _Operand:
     magnitudes, losses = [], []
     for mode in modes:
         operand = dataclasses.replace(recipe.operand, rounding=mode)
-        words = split_into_words(stored, dataclasses.replace(recipe, operand=operand))
+        words = [
+            widen(word) for word in split_into_words(stored, dataclasses.replace(recipe, operand=operand))
+        ]
         magnitudes.append([upward.lift(word) for word in words])
         for end in (lowest, highest):
             rests = [end]

@@ -61,15 +61,12 @@ def _with_infinities(fmt: Format) -> Format:
 def _directed(a: Numbers, b: Numbers, operand_fmt: Format, fmt: Format) -> Interval:
     a, b = jax.lax.optimization_barrier(jax.lax.stop_gradient((a, b)))
     operand = Target(operand_fmt)
-    a_ends, b_ends = enclose(a, operand_fmt), enclose(b, operand_fmt)
     if not (is_exact_in(a, operand) and is_exact_in(b, operand)):
         # Rounding a and b down would not round a * b down when their signs differ.
+        a_ends, b_ends = enclose(a, operand_fmt), enclose(b, operand_fmt)
         return Interval._from_ends(outward.operate("@", a_ends, b_ends, operand_fmt, fmt), fmt)
     recipes = (Recipe(operand_fmt, operand, Target(fmt, mode)) for mode in (Rounding.NegInf, Rounding.PosInf))
-    lo, hi = (
-        as_matrices(functools.partial(multiply, recipe=recipe, key=None), a_ends[0], b_ends[0])
-        for recipe in recipes
-    )
+    lo, hi = (as_matrices(functools.partial(multiply, recipe=recipe, key=None), a, b) for recipe in recipes)
     return Interval._from_ends(outward.settle(lo, hi), fmt)
 
 

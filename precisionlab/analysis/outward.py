@@ -10,12 +10,12 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 
-from precisionlab.compute.chains import chain, zeros_for
 from precisionlab.compute.shapes import as_matrices
 from precisionlab.floats.arithmetic import Arithmetic
 from precisionlab.floats.bits import is_zero, rank
 from precisionlab.floats.formats import Format, common_format
 from precisionlab.floats.modes import Rounding, Target
+from precisionlab.hardware.loops import chain, zeros_for
 
 Ends = tuple[jax.Array, jax.Array]
 

@@ -79,7 +79,7 @@ def deliver(result: Any, operands: Sequence[Operand]) -> Any:
             )
         return result
     if not would_narrow and any(isinstance(operand.array, jax.Array) for operand in operands):
-        return jnp.asarray(result)
+        return result if isinstance(result, jax.Array) else jnp.asarray(result)
     return np.array(result)[()]
 
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from precisionlab.compute.chains import accumulate, zeros_for
+from precisionlab.compute.chains import accumulate
 from precisionlab.compute.execution import check_key, make_plan, run, store, straight_through
 from precisionlab.compute.operands import read
 from precisionlab.compute.shapes import as_matrices, product_shape
@@ -23,6 +23,7 @@ from precisionlab.floats.conversion import Numbers
 from precisionlab.floats.formats import FP32, FP64, TF32, as_format
 from precisionlab.floats.modes import Rounding, Target, as_rounding
 from precisionlab.hardware.devices import as_device
+from precisionlab.hardware.loops import zeros_for
 
 _ideal_matmul = functools.partial(jnp.matmul, precision=lax.Precision.HIGHEST)
 
@@ -122,7 +123,7 @@ def mma(
 def _mma_kernel(a: Numbers, b: Numbers, c: Numbers, recipe: Recipe, shape: tuple[int, ...]) -> jax.Array:
     def emulated(_: None, a: jax.Array, b: jax.Array, c: jax.Array) -> jax.Array:
         def product(a: jax.Array, b: jax.Array) -> jax.Array:
-            a, b = widen(jnp.moveaxis(a, -1, 0)), widen(jnp.moveaxis(b, -2, 0))
+            a, b = jnp.moveaxis(a, -1, 0), jnp.moveaxis(b, -2, 0)
             return accumulate(a, b, jnp.broadcast_to(widen(c), shape).reshape(zeros_for(a, b).shape), recipe)
 
         if recipe.fmt == TF32:

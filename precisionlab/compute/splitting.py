@@ -10,14 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from precisionlab.compute.chains import accumulate, zeros_for
+from precisionlab.compute.chains import accumulate
 from precisionlab.controls.plan import Recipe
 from precisionlab.floats.arithmetic import Arithmetic
 from precisionlab.floats.bits import widen
 from precisionlab.floats.conversion import convert
-from precisionlab.floats.modes import Rounding
 from precisionlab.floats.rounding import fold
-from precisionlab.hardware.loops import in_groups
+from precisionlab.hardware.loops import in_groups, zeros_for
 
 Sum = TypeVar("Sum")
 
@@ -31,9 +30,9 @@ WORD_PAIRS = {
 
 
 def split_into_words(x: jax.Array, recipe: Recipe, key: Any = None) -> list[jax.Array]:
-    """Stored values as float64 words of the operand format, each rounded from what the others left."""
+    """Stored values as words of the operand format, each rounded from what the others left."""
     if recipe.passes == 1:
-        return [widen(convert(x, recipe.operand, key))]
+        return [convert(x, recipe.operand, key)]
     # Saturating lets the later words make up a value that the first alone would overflow on.
     target, rest = dataclasses.replace(recipe.operand, saturate=True), widen(x)
     words = []
@@ -86,11 +85,14 @@ def _sum_in_chunks(a: jax.Array, b: jax.Array, recipe: Recipe, key: Any) -> jax.
         )
         return (stack.at[height - merges].set(total), height - merges + 1), None
 
-    # The filler is the zero whose addition changes nothing, not even another zero's sign.
-    filler = 0.0 if recipe.result.rounding == Rounding.NegInf else -0.0
     order, merges = _schedule(count, recipe.combine).T
     stack = jnp.zeros((np.max(np.cumsum(1 - merges)), *start.shape))
-    chunks = in_groups(a, size, filler)[order], in_groups(b, size)[order], merges, order
+    chunks = (
+        in_groups(a, size, recipe.result.rounding.neutral_zero)[order],
+        in_groups(b, size)[order],
+        merges,
+        order,
+    )
     return lax.scan(step, (stack, jnp.int64(0)), chunks)[0][0][0]
 
 

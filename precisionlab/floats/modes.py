@@ -25,6 +25,11 @@ class Rounding(enum.StrEnum):
         return self in (Rounding.NearestEven, Rounding.NearestAway)
 
     @property
+    def neutral_zero(self) -> float:
+        """The zero whose addition changes nothing, not even another zero's sign."""
+        return 0.0 if self == Rounding.NegInf else -0.0
+
+    @property
     def phrase(self) -> str:
         """The words that follow "rounded" in a sentence."""
         return {

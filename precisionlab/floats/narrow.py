@@ -47,16 +47,3 @@ def div(a: jax.Array, b: jax.Array) -> jax.Array:
 def sqrt(a: jax.Array) -> jax.Array:
     # As with quotients, an inexact root stays further from every 25-bit number than float64 errs.
     return jnp.sqrt(a)
-
-
-def fma_upward(a: jax.Array, b: jax.Array, c: jax.Array, fmt: Format) -> jax.Array:
-    """a * b + c, already rounded up to the precision of `fmt`, in a quarter of the instructions.
-
-    **It knows nothing of overflow, underflow or NaN**: the caller must have ruled them out.
-    """
-    product = a * b
-    total = product + c
-    # Taking away the larger term is exact, and taking away the smaller cannot raise a false alarm.
-    fell_short = ((total - c < product) | (total - product < c)).astype(jnp.uint64)
-    dropped = jnp.uint64(2 ** (52 - fmt.fraction_bits) - 1)
-    return from_bits(to_bits(total) + jnp.where(total < 0, -fell_short, fell_short + dropped) & ~dropped)

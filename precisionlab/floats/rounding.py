@@ -6,9 +6,16 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
-from precisionlab.floats.bits import from_bits, magnitude_bits, pattern, sign_bit, significand_and_field
+from precisionlab.floats.bits import (
+    flush_subnormals,
+    from_bits,
+    magnitude_bits,
+    pattern,
+    sign_bit,
+    significand_and_field,
+    to_bits,
+)
 from precisionlab.floats.formats import DTYPE_FORMATS, FP64
 from precisionlab.floats.modes import Rounding, Target
 
@@ -72,9 +79,8 @@ def _takes_outer_neighbour(
             return _random_like(position, key) < position
 
 
-def round_float(number: jax.Array | Extended, target: Target, key: jax.Array | None = None) -> jax.Array:
-    """Round float32 or float64 values, keeping their dtype, which must hold `target.fmt`."""
-    x, tail = number if isinstance(number, Extended) else (number, None)
+def _round_by_shifting(x: jax.Array, tail: jax.Array | None, target: Target, key: Any) -> jax.Array:
+    """Round by integer operations alone. This serves every format and mode."""
     fmt, carrier = target.fmt, DTYPE_FORMATS[x.dtype]
     sign, magnitude = sign_bit(x), magnitude_bits(x)
     word = magnitude.dtype.type
@@ -115,24 +121,67 @@ def round_float(number: jax.Array | Extended, target: Target, key: jax.Array | N
     rounded = jnp.where(outward, inner + gap, inner)
     if target.flush_to_zero:
         rounded = jnp.where(rounded < smallest_normal, 0, rounded)
-
-    # With the carrier's own range, the carry out of the largest number already makes infinity.
-    if has_less_range or target.saturate:
-        rounded = _overflow(rounded, x, target)
-    return from_bits(jnp.where(jnp.isnan(x), pattern(math.nan, x.dtype), rounded | sign))
+    return from_bits(rounded | sign)
 
 
-def _overflow(rounded: jax.Array, x: jax.Array, target: Target) -> jax.Array:
-    """Replace the magnitudes that came out beyond the format's largest number."""
-    fmt, largest = target.fmt, pattern(target.fmt.largest, x.dtype)
-    if target.saturate or fmt.specials == "none":
-        return jnp.minimum(rounded, largest)
-    negative = jnp.signbit(x)
-    inward: dict[Rounding, Any] = {
-        Rounding.Zero: np.True_,
-        Rounding.PosInf: negative,
-        Rounding.NegInf: ~negative,
-    }
-    stays_finite = inward.get(target.rounding, np.False_) & ~jnp.isinf(x)
-    beyond = pattern(math.inf if fmt.specials == "ieee" else math.nan, x.dtype)
-    return jnp.where(rounded > largest, jnp.where(stays_finite, largest, beyond), rounded)
+def _round_by_scaling(x: jax.Array, target: Target) -> jax.Array:
+    """Count x in gaps between the format's numbers, and round that count to a whole one.
+
+    For a format with less range and at least two fewer bits than x, it halves the instructions.
+    """
+    fmt, fraction_bits = target.fmt, DTYPE_FORMATS[x.dtype].fraction_bits
+    # Hardware that flushes rounds as if the exponent had no floor. One more binade shows all of that.
+    lowest = fmt.smallest_normal / (2 if target.flush_to_zero else 1)
+    binade = jnp.maximum(to_bits(x) & pattern(math.inf, x.dtype), pattern(lowest, x.dtype))
+    gap = binade - (fmt.fraction_bits << fraction_bits)
+    # With a sign on the gap, rounding toward zero is a floor, and rounding down a ceiling.
+    if target.rounding in (Rounding.Zero, Rounding.NegInf):
+        gap += sign_bit(x) if target.rounding == Rounding.Zero else pattern(-0.0, x.dtype)
+    # Dividing by subtracting exponents keeps the subnormals that the CPU would flush. The price is
+    # that zero comes out as `of_zero`, a tiny number, which only a ceiling would notice.
+    count = from_bits(to_bits(x) + pattern(1, x.dtype) - gap)
+    of_zero = DTYPE_FORMATS[x.dtype].smallest_normal / 2 / (lowest * fmt.epsilon)
+    match target.rounding:
+        case Rounding.NearestEven:
+            count = jnp.rint(count)
+        case Rounding.NearestAway:
+            count = jnp.rint(from_bits(to_bits(count) | 1))  # the last bit tips a tie outward
+        case Rounding.Zero:
+            count = jnp.floor(count)
+        case Rounding.PosInf | Rounding.NegInf:
+            count = jnp.ceil(jnp.where(count == of_zero, 0.0, count))
+    rounded = count * from_bits(gap)
+    return flush_subnormals(rounded, fmt) if target.flush_to_zero else rounded
+
+
+def _limit(rounded: jax.Array, x: jax.Array, target: Target) -> jax.Array:
+    """Deal with the results that came out beyond the format's largest number."""
+    largest = target.fmt.largest
+    if target.saturate or target.fmt.specials == "none":
+        return from_bits(jnp.minimum(magnitude_bits(rounded), pattern(largest, x.dtype)) | sign_bit(x))
+    if target.fmt.exponent_bits == DTYPE_FORMATS[x.dtype].exponent_bits:
+        return rounded  # the carry out of the largest number has made infinity already
+
+    # A finite x that is rounded inward stops at the largest number. For an infinite x the limit is
+    # NaN, which no comparison passes.
+    limit = 0 * x + largest
+    stops_above = target.rounding in (Rounding.Zero, Rounding.NegInf)
+    stops_below = target.rounding in (Rounding.Zero, Rounding.PosInf)
+    rounded = jnp.where(rounded > limit, limit, rounded) if stops_above else rounded
+    rounded = jnp.where(rounded < -limit, -limit, rounded) if stops_below else rounded
+    if target.fmt.specials == "nan":
+        return jnp.where(jnp.abs(rounded) > largest, math.nan, rounded)
+    rounded = rounded if stops_above else jnp.where(rounded > largest, math.inf, rounded)
+    return rounded if stops_below else jnp.where(rounded < -largest, -math.inf, rounded)
+
+
+def round_float(number: jax.Array | Extended, target: Target, key: jax.Array | None = None) -> jax.Array:
+    """Round float32 or float64 values, keeping their dtype, which must hold `target.fmt`."""
+    x, tail = number if isinstance(number, Extended) else (number, None)
+    fmt, carrier = target.fmt, DTYPE_FORMATS[x.dtype]
+    can_scale = fmt.exponent_bits < carrier.exponent_bits and fmt.fraction_bits + 2 <= carrier.fraction_bits
+    if can_scale and tail is None and target.rounding != Rounding.Stochastic:
+        rounded = _round_by_scaling(x, target)
+    else:
+        rounded = _round_by_shifting(x, tail, target, key)
+    return jnp.where(jnp.isnan(x), math.nan, _limit(rounded, x, target))

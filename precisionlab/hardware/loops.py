@@ -1,4 +1,8 @@
-"""The loop that every product runs."""
+"""The loops that products run.
+
+Their operands have k as the first axis: a is (K, ..., M), b is (K, ..., N), and a total is
+(..., M, N). One step touches a few k at most, so memory never grows with M * N * K.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,6 +10,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import lax
+
+from precisionlab.floats.rounding import fold
+
+# With fewer entries in the total, a step is over before another core has woken.
+_FEWEST_TO_SHARE = 2**14
 
 
 def in_groups(x: jax.Array, size: int, filler: float = 0.0) -> jax.Array:
@@ -15,22 +24,36 @@ def in_groups(x: jax.Array, size: int, filler: float = 0.0) -> jax.Array:
     return jnp.pad(x, padding, constant_values=filler).reshape(count, size, *x.shape[1:])
 
 
-def fold_over(
-    step: Callable[[jax.Array, Any, jax.Array], jax.Array], start: jax.Array, inputs: Any
-) -> jax.Array:
-    """Apply `step(total, slices, index)` along the first axis of a tree of arrays.
+def zeros_for(a: jax.Array, b: jax.Array) -> jax.Array:
+    shape = jnp.broadcast_shapes((*a.shape[1:], 1), (*b.shape[1:-1], 1, b.shape[-1]))
+    return lax.optimization_barrier(jnp.zeros(shape))  # or XLA would simplify 0 + -0 to -0
+
+
+def _on_all_cores(k: jax.Array) -> jax.Array:
+    """k, by way of a sort. JAX 0.12 keeps a CPU loop on one core unless it holds such a library call."""
+    return lax.platform_dependent(cpu=lambda: jnp.sort(jnp.stack([k, k]))[0], default=lambda: k)
+
+
+def chain(a: Any, b: Any, start: Any, multiply_add: Callable[..., Any], key: Any = None) -> Any:
+    """Fold `multiply_add(column, row, total, key)` over k. `a`, `b` and the total may be trees of arrays.
 
     Unlike `lax.scan`, it fetches each slice one step early and carries it. XLA would otherwise fuse
     the slicing into the step, and LLVM then often fails to vectorise, at five times the cost.
     """
-    length = len(jax.tree.leaves(inputs)[0])
+    length, entries = len(jax.tree.leaves(a)[0]), jax.tree.leaves(start)[0].size
     if length == 0:
         return start
 
-    def fetch(index: Any) -> Any:
-        return jax.tree.map(lambda x: lax.dynamic_index_in_dim(x, index, keepdims=False), inputs)
+    def fetch(k: Any) -> Any:
+        return jax.tree.map(lambda x: lax.dynamic_index_in_dim(x, k, keepdims=False), (a, b))
 
-    def body(index: jax.Array, state: tuple[jax.Array, Any]) -> tuple[jax.Array, Any]:
-        return step(*state, index), fetch(index + 1)  # the fetch past the end is clamped, and unused
+    def step(k: jax.Array, state: tuple[Any, Any]) -> tuple[Any, Any]:
+        total, (a_slice, b_slice) = state
+        column = jax.tree.map(lambda x: x[..., None], a_slice)
+        row = jax.tree.map(lambda x: x[..., None, :], b_slice)
+        # The fetch past the end is clamped, and unused.
+        return multiply_add(column, row, total, fold(key, k)), fetch(
+            _on_all_cores(k + 1) if entries >= _FEWEST_TO_SHARE else k + 1
+        )
 
-    return lax.fori_loop(0, length, body, (start, fetch(0)))[0]
+    return lax.fori_loop(0, length, step, (start, fetch(0)))[0]

@@ -15,7 +15,6 @@ import numpy as np
 from precisionlab.compute.execution import is_traced
 from precisionlab.compute.products import matmul_kernel
 from precisionlab.controls.plan import Recipe
-from precisionlab.floats.modes import Rounding
 from precisionlab.programs.carriers import carry
 
 _BLOCK, _TILE, _SHORTEST_DEPTH = 4096, 32, 64
@@ -47,10 +46,7 @@ def tile_by_tile(a: Any, b: Any, key: Any, recipe: Recipe) -> Any:
     if is_traced((a, b)) or recipe.is_stochastic or batch * height * length * width > _MOST_TILED_WORK:
         return carry(matmul_kernel(a, b, key if recipe.is_stochastic else None, recipe))
 
-    # The filler is the zero whose addition changes nothing.
-    left = np.full(
-        (batch, height, length), 0.0 if recipe.result.rounding == Rounding.NegInf else -0.0, a.dtype
-    )
+    left = np.full((batch, height, length), recipe.result.rounding.neutral_zero, a.dtype)
     right = np.zeros((batch, length, width), b.dtype)
     left[:, :rows, :depth], right[:, :depth, :columns] = a, b
     result = np.empty((batch, height, width), recipe.result.fmt.carrier)

@@ -8,9 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from judges import assert_same_bits, exact_product, hostile, mpfr, run_python
+from judges import MODES, assert_same_bits, exact_product, hostile, mpfr, run_python
 
 import precisionlab as pl
+from precisionlab.compute.shortcut import FEWEST_MULTIPLY_ADDS
+from precisionlab.floats.formats import FORMATS
 
 RNG = np.random.default_rng(3)
 A, B = RNG.standard_normal((4, 21), np.float32), RNG.standard_normal((21, 5), np.float32)
@@ -73,6 +75,30 @@ def test_the_elementwise_kernel(fmt, accumulator, mode, fused, chunk, combine):
         a, b = (x.astype(wild[0].dtype) for x in (a, b))
         expected = stepwise(a, b, accumulator, mode, fused, chunk, combine)
         assert_same_bits(pl.matmul(a, b, kernel="elementwise", **fields), expected)
+
+
+@pytest.mark.parametrize(
+    ("mode", "accumulator"),
+    [*((mode, "fp32") for mode in MODES), ("NearestEven", "bf16"), ("PosInf", "tf32")],
+)
+def test_the_shortcut_for_long_products_changes_no_bit(mode, accumulator):
+    rng = np.random.default_rng(5)
+    a, b = rng.standard_normal((128, 100), np.float32), rng.standard_normal((100, 128), np.float32)
+    assert a.size * 2 < FEWEST_MULTIPLY_ADDS <= a.size * 128
+    cases = [(a, b), (a * (a > 0), b), (np.round(a), b), (a * np.float32(2**-140), b), (a * 2.0**124, b)]
+    cases.append((np.where(a > 3, np.uint32(2**31 - 1).view(np.float32), a), b))  # NaN, all bits set
+    # Two terms whose float64 sum falls on a midpoint or a number, which the exact sum just misses.
+    gap = FORMATS[accumulator].epsilon
+    for first, second in [(1, gap / 2), (1 + gap, gap / 2), (-1, gap), (1, gap), (1, 2**-70), (2**-70, -1)]:
+        x, y = a.copy(), b.copy()
+        x[0], y[:2, 0] = x[0] * 2**-12, (1, 1 - 2**-23)
+        x[0, :2] = first, second * (1 + 2**-23)
+        cases.append((x, y))
+    for x, y in cases:
+        fields = {"rounding": mode, "accumulator": accumulator, "kernel": "elementwise"}
+        product = pl.matmul(x, y, **fields)
+        assert_same_bits(product[:2, :2], stepwise(x[:2], y[:, :2], accumulator, mode))
+        assert_same_bits(product[:, :2], pl.matmul(x, y[:, :2], **fields))
 
 
 def test_a_chain_starts_from_plus_zero():
@@ -161,7 +187,7 @@ def test_sharded_rows_give_the_same_bits():
         jax.config.update("jax_platforms", "cpu")
         jax.config.update("jax_num_cpu_devices", 4)
         import precisionlab as pl
-        a, b = np.random.default_rng(0).standard_normal((2, 32, 32), np.float32)
+        a, b = np.random.default_rng(0).standard_normal((2, 128, 128), np.float32)
         rows = jax.NamedSharding(jax.sharding.Mesh(jax.devices(), "rows"), jax.P("rows"))
         for fields in ({"precision": "tf32", "chunk": 16}, {"rounding": "PosInf"}):
             sharded = pl.matmul(jax.device_put(a, rows), b, **fields)

@@ -56,6 +56,9 @@ def test_every_code_point_and_midpoint(name, mode):
         ("fp64", pl.Format(11, 51), False),
         ("fp64", pl.Format(4, 3), True),
         ("fp32", "tf32", True),
+        ("fp32", pl.Format(2, 1), False),
+        ("fp32", pl.Format(7, 21), True),
+        ("fp32", pl.Format(7, 22), False),
         ("fp32", pl.Format(5, 30), False),
     ],
 )

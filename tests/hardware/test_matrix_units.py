@@ -92,6 +92,14 @@ def test_the_widest_block_does_not_overflow_its_integers():
         assert pl.mma(a, -a, -1.5, device=device, operand_fmt=fmt) == -count * value**2 - 1.5
 
 
+def test_an_overflow_counts_only_in_a_block_before_an_infinite_product():
+    a = np.zeros((4, 16), np.float32)
+    a[0, [0, 8]] = a[1, [0, 1]] = a[2, [8, 0]] = 2.0**127, -np.inf
+    a[3, 0] = 2.0**127
+    result = pl.mma(a, np.full(16, 4.0), device="h100", operand_fmt="tf32")
+    assert_same_bits(result, [np.nan, -np.inf, -np.inf, np.inf])
+
+
 def test_turing_keeps_one_more_bit_than_volta():
     a, b = [1, 2**-12, 2**-12], [1, 2**-12, 2**-12]
     assert pl.mma(a, b, device="v100", operand_fmt="fp16") == 1
