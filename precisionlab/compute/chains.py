@@ -1,5 +1,6 @@
 """Sum products in order of k, rounding at each step. The operands have k as their first axis."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -20,12 +21,15 @@ def accumulate(a: jax.Array, b: jax.Array, start: jax.Array, recipe: Recipe, key
 
     The operands may be in any dtype that carries their format; `start` and the result are float64.
     """
-    narrowed = (to_carrier(x, FP32) for x in (a, b, start))
+
+    def in_float32(kernel: Callable[..., jax.Array], model: Any) -> jax.Array:
+        return widen(kernel(to_carrier(a, FP32), to_carrier(b, FP32), to_carrier(start, FP32), model))
+
     if recipe.tensor_core:
-        return widen(tensor_core.multiply_accumulate(*narrowed, recipe.tensor_core))
+        return in_float32(tensor_core.multiply_accumulate, recipe.tensor_core)
     arithmetic = Arithmetic(common_format(recipe.operand.fmt, recipe.result.fmt), recipe.result)
     if recipe.fused and shortcut.is_worthwhile(arithmetic, len(a) * start.size):
-        return widen(shortcut.fused_chain(*narrowed, arithmetic))
+        return in_float32(shortcut.fused_chain, arithmetic)
 
     def unfused(a: jax.Array, b: jax.Array, total: jax.Array, key: Any) -> jax.Array:
         a, b = jnp.broadcast_arrays(a, b)

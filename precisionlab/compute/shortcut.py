@@ -3,11 +3,11 @@
 Rounding a float64 sum a second time can go wrong only if the sum lands just where the mode changes
 its mind: on a midpoint, or for a directed mode on a number of the format. That is rare. So a few
 terms at a time are rounded in haste, and done again with care only if a sum landed there.
+
+Both ways know nothing of overflow, underflow or NaN, so data that could meet them takes the long way.
 """
 
-import functools
 import math
-from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -62,42 +62,51 @@ def _guess(columns: jax.Array, rows: jax.Array, total: jax.Array, target: Target
     return jnp.where(sure < 0, total, jnp.nan).astype(jnp.float32)
 
 
-def _directed_fma(a: jax.Array, b: jax.Array, c: jax.Array, _: None, target: Target) -> jax.Array:
-    """a * b + c rounded up or down, with no doubt, but knowing nothing of overflow, underflow or NaN."""
-    if target.rounding == Rounding.NegInf:
-        return -_directed_fma(-a, b, -c, None, Target(target.fmt, Rounding.PosInf))
-    product, gap = a * b, _gap(target.fmt)
-    bits = to_bits(product + c).astype(jnp.int64)
-    cut = bits & -gap
-    # Taking away the larger term is exact, and taking away the smaller cannot raise a false alarm.
-    fell_short = (from_bits(cut) - c < product) | (from_bits(cut) - product < c)
-    return from_bits(jnp.where(fell_short, cut + jnp.where(bits < 0, -gap, gap), cut))
+def _directed(columns: jax.Array, rows: jax.Array, total: jax.Array, target: Target) -> jax.Array:
+    """The total after these terms, rounded up or down with no doubt, in half as many instructions again."""
+    if target.rounding == Rounding.NegInf:  # rounding down is rounding up, seen in a mirror
+        return -_directed(-columns, rows, -total, Target(target.fmt, Rounding.PosInf))
+    gap, total = _gap(target.fmt), total.astype(float)
+    for column, row in zip(columns, rows, strict=True):
+        product = column.astype(float) * row.astype(float)
+        bits = to_bits(product + total).astype(jnp.int64)
+        cut = bits & -gap
+        # Taking away the larger term is exact, and taking away the smaller cannot raise a false alarm.
+        fell_short = (from_bits(cut) - total < product) | (from_bits(cut) - product < total)
+        total = from_bits(jnp.where(fell_short, cut + jnp.where(bits < 0, -gap, gap), cut))
+    return total.astype(jnp.float32)
 
 
 def fused_chain(a: jax.Array, b: jax.Array, start: jax.Array, arithmetic: Arithmetic) -> jax.Array:
     """What `chain` gives with `arithmetic.fma`, but carried in float32."""
     target = arithmetic.target
-    in_range = _stays_in_range(a, b, arithmetic.operand_fmt, target.fmt) & is_zero(start).all()
-    # The last of these holds for any data. One before it needs the data to stay in range.
-    careful: list[Callable[..., jax.Array]] = [arithmetic.fma]
-    if target.rounding in (Rounding.PosInf, Rounding.NegInf):
-        careful.insert(0, functools.partial(_directed_fma, target=target))
 
-    def step(columns: jax.Array, rows: jax.Array, state: tuple, _: None) -> tuple[jax.Array, jax.Array]:
+    def general(a: jax.Array, b: jax.Array, total: jax.Array) -> jax.Array:
+        return to_carrier(chain(widen(a), widen(b), widen(total), arithmetic.fma), FP32)
+
+    def with_care(columns: jax.Array, rows: jax.Array, total: jax.Array, _: None = None) -> jax.Array:
+        if target.rounding in (Rounding.PosInf, Rounding.NegInf):
+            return _directed(columns, rows, total, target)
+        return general(columns[..., 0], rows[..., 0, :], total)
+
+    def in_haste(columns: jax.Array, rows: jax.Array, state: tuple, _: None) -> tuple[jax.Array, jax.Array]:
         total, doubts = state
-
-        def redo(multiply_add: Callable[..., jax.Array]) -> jax.Array:
-            operands = widen(columns[..., 0]), widen(rows[..., 0, :]), widen(total)
-            return to_carrier(chain(*operands, multiply_add), FP32)
-
         guess = lax.cond(
-            in_range & (doubts < _PATIENCE),
+            doubts < _PATIENCE,
             lambda: _guess(columns, rows, total, target),
             lambda: jnp.full_like(total, jnp.nan),
         )
         in_doubt = jnp.isnan(guess.sum())
-        ways = [lambda: guess, *(functools.partial(redo, multiply_add) for multiply_add in careful)]
-        return lax.switch(jnp.where(in_range, in_doubt, len(careful)), ways), (doubts + 1) * in_doubt
+        total = lax.cond(in_doubt, lambda: with_care(columns, rows, total), lambda: guess)
+        return total, (doubts + 1) * in_doubt
 
-    groups = in_groups(a, _TERMS_PER_STEP, target.rounding.neutral_zero), in_groups(b, _TERMS_PER_STEP)
-    return chain(*groups, (start, jnp.int32(0)), step)[0]
+    def quick(a: jax.Array, b: jax.Array, start: jax.Array) -> jax.Array:
+        groups = in_groups(a, _TERMS_PER_STEP, target.rounding.neutral_zero), in_groups(b, _TERMS_PER_STEP)
+        # A GPU is slow to convert, and must ask the host at every branch, which costs more than haste saves.
+        return lax.platform_dependent(
+            cpu=lambda: chain(*groups, (start, jnp.int32(0)), in_haste)[0],
+            default=lambda: chain(widen(groups[0]), widen(groups[1]), start, with_care),
+        )
+
+    in_range = _stays_in_range(a, b, arithmetic.operand_fmt, target.fmt) & is_zero(start).all()
+    return lax.cond(in_range, quick, general, a, b, start)

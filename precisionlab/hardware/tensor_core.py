@@ -66,9 +66,9 @@ def _add_block(
     # Products are not normalised: 1.5 * 1.5 is 2.25, with exponent 0.
     terms = [_Fields(a.digits[k] * b.digits[k], a.exponent[k] + b.exponent[k]) for k in range(adder.products)]
     addend = _read(c, accumulator, adder.alignment_bits)
-    largest = functools.reduce(
-        jnp.maximum, [term.exponent for term in (*terms, addend)], adder.lowest_exponent
-    )
+    largest = jnp.maximum(addend.exponent, adder.lowest_exponent)
+    for term in terms:
+        largest = jnp.maximum(largest, term.exponent)
 
     bound = adder.products * 4 << adder.alignment_bits
     integer = jnp.int32 if bound <= 2**31 else jnp.int64
