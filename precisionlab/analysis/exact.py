@@ -38,21 +38,18 @@ def _run_on_host(operands: tuple[Operand, ...], shape: tuple[int, ...]) -> Any:
         result = _compute(*(operand.array for operand in operands))
         return deliver(result, operands)
 
+    def on_host(*arrived: Any) -> np.ndarray:
+        # Python's long numbers cannot pass through a trace whole, so they are taken from here.
+        pairs = zip(arrived, operands, strict=True)
+        return _compute(*(each.array if each.array.dtype == object else x for x, each in pairs))
+
     def call_back(*numbers: Any) -> jax.Array:
         # The callback runs on a thread that flushes subnormals, so floats are widened beforehand.
-        def lookup(*traced: Any) -> np.ndarray:
-            return _compute(
-                *(
-                    x if each.array.dtype != object else each.array
-                    for x, each in zip(traced, operands, strict=True)
-                )
-            )
-
         widened = [
             convert(x, Target(FP64)) if each.fmt else x for x, each in zip(numbers, operands, strict=True)
         ]
         return jax.pure_callback(
-            lookup, jax.ShapeDtypeStruct(shape, np.float64), *widened, vmap_method="sequential"
+            on_host, jax.ShapeDtypeStruct(shape, np.float64), *widened, vmap_method="sequential"
         )
 
     return run(jax.jit(call_back), operands)
@@ -78,9 +75,7 @@ def _compute(*arrays: Any) -> np.ndarray:
 def _separate_specials(x: Any) -> tuple[np.ndarray, np.ndarray]:
     """The finite values, as float64 if it holds them; and stand-ins that settle infinities and NaN."""
     x = np.asarray(x)
-    is_long_integer = x.dtype.kind in "iu" and bool(
-        np.any((x.astype(float) >= 2**53) | (x.astype(float) <= -(2**53)))
-    )
+    is_long_integer = x.dtype.kind in "iu" and np.any(np.abs(x.astype(float)) >= 2**53)
     if is_long_integer or x.dtype in (object, np.longdouble):
         values = _as_rationals(x)
         finite = np.asarray(np.frompyfunc(lambda value: not isinstance(value, float), 1, 1)(values), bool)

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
-from precisionlab.floats.formats import FP32, Format, as_format
+from precisionlab.floats.formats import FP32, Format, as_format, stored_exponent
 from precisionlab.floats.modes import Rounding, Target
 from precisionlab.hardware.devices import BlockAdder, MatrixUnit, as_device
 
@@ -85,20 +85,15 @@ def walk_block(
     return BlockWalk(adder, unit, tuple(terms), last_place, tuple(kept), _round(total, adder.result))
 
 
-def _exponent(x: Fraction | float, fmt: Format) -> int:
-    """A subnormal keeps its format's lowest exponent."""
-    return math.frexp(max(abs(float(x)), fmt.smallest_normal))[1] - 1
-
-
 def _gap(x: Fraction | float, fmt: Format) -> Fraction:
-    return TWO ** (_exponent(x, fmt) - fmt.fraction_bits)
+    return TWO ** (stored_exponent(x, fmt) - fmt.fraction_bits)
 
 
 def _read(number: float, fmt: Format) -> Term:
     x = float(number)
     if not abs(x) <= fmt.largest or Fraction(x) % _gap(x, fmt):
         raise ValueError(f"{x!r} is not a finite {fmt} number. Round it first, with pl.round_to.")
-    return Term(Fraction(x) // _gap(x, fmt), _exponent(x, fmt), fmt.fraction_bits)
+    return Term(Fraction(x) // _gap(x, fmt), stored_exponent(x, fmt), fmt.fraction_bits)
 
 
 def _round(x: Fraction, target: Target) -> float:

@@ -12,10 +12,9 @@ from precisionlab.controls import isa
 from precisionlab.controls.plan import Plan
 from precisionlab.controls.planner import explain
 from precisionlab.controls.settings import Settings
-from precisionlab.experiments.products import MOST_TERMS, key_for, operands
+from precisionlab.experiments.products import LENGTHS, key_for, operands
 
 BUILDS = ("ALL", "ALL;XE3P", "XE2;XE3", "XEHPC", "XE3P")
-LENGTHS = tuple(2**power for power in range(1, MOST_TERMS.bit_length()))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -15,6 +15,7 @@ from precisionlab.controls.settings import Settings
 from precisionlab.floats.modes import Rounding, Target
 
 SIDE, MOST_TERMS = 8, 1024
+LENGTHS = tuple(2**power for power in range(1, MOST_TERMS.bit_length()))
 
 
 def operands(
@@ -36,6 +37,11 @@ def operands(
     a, b = np.zeros((2, SIDE, MOST_TERMS), dtype)
     a[:, :terms], b[:, :terms] = np.hstack([left, left * shift]), np.hstack([right, mirror * right / shift])
     return a, b.T
+
+
+def dtype_for(settings: Settings) -> str:
+    """The dtype of operands that fill the storage format."""
+    return "float64" if settings.fmt and not settings.fmt.is_narrow else "float32"
 
 
 def key_for(settings: Settings) -> jax.Array | None:
@@ -68,6 +74,16 @@ def error_estimate(a: np.ndarray, b: np.ndarray, terms: int, plan: Plan) -> np.n
     return terms**0.5 * unit_roundoff(recipe.result) * (a @ b) + 2 * in_operands * np.sqrt(a**2 @ b**2)
 
 
+def _relative_errors(
+    a: np.ndarray, b: np.ndarray, *results: np.ndarray
+) -> tuple[np.ndarray, list[np.ndarray]]:
+    """The magnitude of the exact a @ b, and each result's error as a share of it."""
+    # The exact product is kept as two float64 numbers, so that it is found once for all the results.
+    nearest = exact_matmul(a, b)
+    excess, scale = matmul_error(nearest, a, b), np.abs(nearest)
+    return scale, [(((result - nearest) + excess) / scale).ravel() for result in results]
+
+
 @dataclasses.dataclass(frozen=True)
 class ProductError:
     """For each entry, errors as a share of the exact value's magnitude."""
@@ -88,14 +104,12 @@ class ProductError:
 
 
 def product_error(a: np.ndarray, b: np.ndarray, terms: int, settings: Settings) -> ProductError:
-    plan, scale = explain(settings=settings), np.abs(exact_matmul(a, b))
-    errors = (
-        matmul_error(matmul(a, b, settings=settings, key=key_for(settings)), a, b),
-        error_bound(a, b, settings=settings),
-        error_estimate(a, b, terms, plan),
-        matmul_error(matmul(a, b, settings=Settings(fmt="fp32")), a, b),
+    plan, computed = explain(settings=settings), matmul(a, b, settings=settings, key=key_for(settings))
+    scale, (error, plain_error) = _relative_errors(
+        a, b, computed, matmul(a, b, settings=Settings(fmt="fp32"))
     )
-    return ProductError(plan, *((each / scale).ravel() for each in errors))
+    bound, estimate = error_bound(a, b, settings=settings), error_estimate(a, b, terms, plan)
+    return ProductError(plan, error, (bound / scale).ravel(), (estimate / scale).ravel(), plain_error)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -124,6 +138,5 @@ class DirectedRuns:
 def directed_runs(a: np.ndarray, b: np.ndarray, settings: Settings) -> DirectedRuns:
     down, up = (settings.replace(rounding=mode) for mode in (Rounding.NegInf, Rounding.PosInf))
     results = [matmul(a, b, settings=each, key=key_for(each)) for each in (down, up)]
-    proved, scale = bracket(a, b, settings=settings), np.abs(exact_matmul(a, b))
-    errors = (matmul_error(each, a, b) / scale for each in (*results, proved.lo, proved.hi))
-    return DirectedRuns(explain(settings=up), *(each.ravel() for each in errors))
+    proved = bracket(a, b, settings=settings)
+    return DirectedRuns(explain(settings=up), *_relative_errors(a, b, *results, proved.lo, proved.hi)[1])

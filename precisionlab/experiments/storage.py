@@ -7,9 +7,28 @@ from fractions import Fraction
 import numpy as np
 
 from precisionlab.compute.elementwise import round_to
-from precisionlab.floats.formats import Format
+from precisionlab.floats.formats import Format, stored_exponent
 
 NEIGHBOURS = 3  # on each side
+
+
+def encode(number: float, fmt: Format) -> str:
+    """The 0s and 1s of a number that `fmt` holds."""
+    return f"{int(math.copysign(1, number) < 0)}{_magnitude_code(abs(number), fmt):0{fmt.bits - 1}b}"
+
+
+def _magnitude_code(magnitude: float, fmt: Format) -> int:
+    top = (2**fmt.exponent_bits - 1) << fmt.fraction_bits
+    if math.isnan(magnitude) and fmt.specials != "none":
+        return top | (1 << fmt.fraction_bits - 1 if fmt.specials == "ieee" else 2**fmt.fraction_bits - 1)
+    if math.isinf(magnitude) and fmt.specials == "ieee":
+        return top
+    if magnitude <= fmt.largest:
+        exponent = stored_exponent(magnitude, fmt)
+        steps = Fraction(magnitude) / Fraction(2) ** (exponent - fmt.fraction_bits)
+        if steps.denominator == 1:
+            return (exponent - fmt.min_exponent << fmt.fraction_bits) + int(steps)
+    raise ValueError(f"{fmt} has no bits for {magnitude!r}.")
 
 
 def decode(bits: str, fmt: Format) -> float:
@@ -34,8 +53,7 @@ def neighbour(x: float, fmt: Format, direction: int) -> float:
         return math.copysign(fmt.largest, x)
     # A power of two has a gap on its inner side that is half the one on its outer side.
     magnitude = abs(x) if is_outward else math.nextafter(abs(x), 0)
-    exponent = math.frexp(max(magnitude, fmt.smallest_normal))[1] - 1
-    return x + direction * math.ldexp(fmt.epsilon, exponent)
+    return x + direction * math.ldexp(fmt.epsilon, stored_exponent(magnitude, fmt))
 
 
 @dataclasses.dataclass(frozen=True)

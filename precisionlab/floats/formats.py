@@ -149,6 +149,11 @@ def as_format(fmt: Any, argument: str = "fmt") -> Format:
     return look_up(argument, fmt, _SPELLINGS)
 
 
+def stored_exponent(x: Any, fmt: Format) -> int:
+    """The exponent with which `fmt` stores one finite number. A subnormal has the format's lowest."""
+    return math.frexp(max(abs(float(x)), fmt.smallest_normal))[1] - 1
+
+
 def common_format(*formats: Format) -> Format:
     """The narrowest of `formats`, fp32 and fp64 that holds them all."""
     return next(wide for wide in (*formats, FP32, FP64) if all(wide.holds(fmt) for fmt in formats))

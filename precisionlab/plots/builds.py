@@ -4,7 +4,8 @@ import numpy as np
 from matplotlib.patches import Rectangle
 
 from precisionlab.controls.isa import ISAS
-from precisionlab.experiments.builds import BUILDS, LENGTHS, BuildSurvey
+from precisionlab.experiments.builds import BUILDS, BuildSurvey
+from precisionlab.experiments.products import LENGTHS
 from precisionlab.plots.canvas import FONT_SIZE, Plot
 from precisionlab.plots.palette import BLUE, FAINT, GREY, INK, ORANGE, SKY, VERMILION
 

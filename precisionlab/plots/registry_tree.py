@@ -9,7 +9,7 @@ from precisionlab.plots.canvas import FONT_SIZE, Plot
 from precisionlab.plots.palette import BLUE, GREY, INK, VERMILION
 
 _LEAVES = [cell for cell in PARENTS if cell not in PARENTS.values()]
-_OPS = ("matmul", "conv")
+OPS = ("matmul", "conv")
 
 
 def _place(cell: str) -> tuple[float, float]:
@@ -40,7 +40,7 @@ class RegistryTreePlot(Plot):
         for cell, edge in self.edges.items():
             (x, y), (parent_x, parent_y) = map(_place, lineage(cell)[:2])
             edge.set_data([parent_x, parent_x, x, x], [parent_y, y - 0.5, y - 0.5, y])
-        self.pointers = [self.live(axes.text(0, 2.55, "", weight="bold", color=INK, **style)) for _ in _OPS]
+        self.pointers = [self.live(axes.text(0, 2.55, "", weight="bold", color=INK, **style)) for _ in OPS]
 
     def show(self, settings: Settings) -> None:
         registry, backend = settings.registry, DEVICES[settings.device].backend
@@ -65,6 +65,6 @@ class RegistryTreePlot(Plot):
                 edge.set(color=colour if inherits else GREY, linestyle="-" if inherits else ":")
                 edge.set(linewidth=2 if inherits else 1, zorder=2 + inherits / 2)
                 edge.set_visible(not (is_released and cell == branch))
-        for op, pointer in zip(_OPS, self.pointers, strict=True):
+        for op, pointer in zip(OPS, self.pointers, strict=True):
             cell = cell_for(backend, op)
             pointer.set(x=_place(cell)[0], text=f"▲ your {op}" if cell in _LEAVES else "")

@@ -69,9 +69,8 @@ def _cast(x: Any, settings: Settings) -> Any:
     if isinstance(x, jax.Array):
         if not (settings.fmt and is_float(x)) or x.dtype == settings.fmt.dtype:
             return x
-        return stage(trace(lambda x: x.astype(settings.fmt.dtype), x)[0], [x], None, Settings(), frozenset())[
-            0
-        ]
+        conversion = trace(lambda x: x.astype(settings.fmt.dtype), x)[0]
+        return stage(conversion, [x], None, Settings(), frozenset())[0]
     if not (isinstance(x, float) or is_float(x)):
         return x
     if settings.fmt:

@@ -8,10 +8,10 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
-from fractions import Fraction
 from typing import Any, Literal
 
-from precisionlab.floats.formats import Format, as_format
+from precisionlab.experiments.storage import encode
+from precisionlab.floats.formats import as_format
 
 _MONOSPACE = "font-family:var(--jp-code-font-family, monospace)"
 # Tints are translucent, so that the theme's own text colour reads on them, light or dark.
@@ -93,23 +93,9 @@ def exact_decimal(number: Any) -> str:
 
 def bit_fields(number: Any, fmt: Any) -> tuple[str, str, str]:
     """The sign, exponent and fraction bits of a number that `fmt` holds."""
-    fmt, number = as_format(fmt), float(number)
-    digits = f"{_magnitude_code(abs(number), fmt):0{fmt.bits - 1}b}"
-    return str(int(math.copysign(1, number) < 0)), digits[: fmt.exponent_bits], digits[fmt.exponent_bits :]
-
-
-def _magnitude_code(magnitude: float, fmt: Format) -> int:
-    top = (2**fmt.exponent_bits - 1) << fmt.fraction_bits
-    if math.isnan(magnitude) and fmt.specials != "none":
-        return top | (1 << fmt.fraction_bits - 1 if fmt.specials == "ieee" else 2**fmt.fraction_bits - 1)
-    if math.isinf(magnitude) and fmt.specials == "ieee":
-        return top
-    if magnitude <= fmt.largest:
-        exponent = math.frexp(max(magnitude, fmt.smallest_normal))[1] - 1
-        steps = Fraction(magnitude) / Fraction(2) ** (exponent - fmt.fraction_bits)
-        if steps.denominator == 1:
-            return (exponent - fmt.min_exponent << fmt.fraction_bits) + int(steps)
-    raise ValueError(f"{fmt} has no bits for {magnitude!r}.")
+    fmt = as_format(fmt)
+    digits = encode(float(number), fmt)
+    return digits[0], digits[1 : -fmt.fraction_bits], digits[-fmt.fraction_bits :]
 
 
 def bits(number: Any, fmt: Any, *, against: Any = None) -> Html:

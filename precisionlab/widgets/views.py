@@ -25,7 +25,7 @@ class Picture(ipywidgets.Image):
     def __init__(self, plot: Plot, description: str) -> None:
         super().__init__(value=plot.blank_frame(), format="jpeg", width=plot.width, height=plot.height)
         self.plot: Any = plot
-        self.description = description
+        self.description = self.tooltip = description  # the tooltip names the picture for a screen reader
         self.add_class("pl-picture")
 
     def show(self, *results: Any) -> None:

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from precisionlab import widgets
-from precisionlab.experiments.builds import LENGTHS, survey_builds
+from precisionlab.experiments.builds import survey_builds
+from precisionlab.experiments.products import LENGTHS
 
 
 @pytest.fixture(scope="module")

@@ -7,11 +7,11 @@ import numpy as np
 
 from precisionlab.analysis.interval import Interval
 from precisionlab.controls.settings import Settings
-from precisionlab.experiments.products import MOST_TERMS, directed_runs, operands
+from precisionlab.experiments.products import LENGTHS, directed_runs, dtype_for, operands
 from precisionlab.plots.directed import DirectedPlot
 from precisionlab.widgets import markup
 from precisionlab.widgets.controls import row, slider
-from precisionlab.widgets.main_panel.findings import of_bracket
+from precisionlab.widgets.findings import of_bracket
 from precisionlab.widgets.panel import Panel
 from precisionlab.widgets.puzzle import Puzzle
 from precisionlab.widgets.views import Picture, Readout
@@ -26,8 +26,7 @@ class Brackets(Panel):
     def __init__(self, settings: Settings | None, fields: dict[str, Any]) -> None:
         defaults = {"device": "ada", "fmt": "fp32", "kernel": "tile", "on_ignored": "ignore"}
         super().__init__(settings, fields, defaults)
-        lengths = [2**power for power in range(1, MOST_TERMS.bit_length())]
-        self.terms = slider("Terms, K", lengths, 512, "How many products each entry adds up")
+        self.terms = slider("Terms, K", LENGTHS, 512, "How many products each entry adds up")
         self.picture = Picture(DirectedPlot(900, 280), "Each entry rounded down and up, and the exact value.")
         self.plan = Readout(lines=6)
         self.arrange(
@@ -40,8 +39,7 @@ class Brackets(Panel):
         )
 
     def draw(self) -> markup.Html:
-        is_wide = self.settings.fmt and not self.settings.fmt.is_narrow
-        a, b = operands(self.terms.value, dtype="float64" if is_wide else "float32")
+        a, b = operands(self.terms.value, dtype=dtype_for(self.settings))
         runs = directed_runs(a, b, self.settings)
         self.picture.show(runs)
         self.plan.show(runs.plan)

@@ -6,12 +6,14 @@ from precisionlab.controls.isa import ISAS, POLICIES
 from precisionlab.controls.planner import explain
 from precisionlab.controls.registry import XPU_FLAG, Registry
 from precisionlab.controls.settings import Settings
-from precisionlab.experiments.builds import BUILDS, LENGTHS, BuildSurvey, survey_builds
+from precisionlab.experiments.builds import BUILDS, BuildSurvey, survey_builds
+from precisionlab.experiments.products import LENGTHS
 from precisionlab.plots.builds import BuildPlot
 from precisionlab.widgets import markup
-from precisionlab.widgets.controls import checkbox, row
+from precisionlab.widgets.controls import row
 from precisionlab.widgets.panel import Panel
 from precisionlab.widgets.puzzle import Puzzle
+from precisionlab.widgets.registry_controls import xpu_flag
 from precisionlab.widgets.views import Picture, Readout
 
 _TF32_ALLOWED = Registry("mkldnn-flag").set(XPU_FLAG, True)
@@ -30,17 +32,12 @@ def builds(settings: Settings | None = None, **fields: Any) -> "Builds":
 class Builds(Panel):
     def __init__(self, settings: Settings | None, fields: dict[str, Any]) -> None:
         super().__init__(settings, fields, defaults={"device": "xe3p", "registry": _TF32_ALLOWED})
-        allow_tf32 = self.bind(
-            checkbox("Allow TF32", tip=f"torch.backends.{XPU_FLAG}"),
-            lambda settings: settings.registry.get(XPU_FLAG),
-            lambda settings, value: settings.replace(registry=settings.registry.set(XPU_FLAG, value)),
-        )
         self.picture = Picture(BuildPlot(), "The kernel that each GPU gets from each build, and its error.")
         self.plan = Readout(lines=6)
         self.arrange(
             row(self.setting("isa", BUILDS), self.setting("device", map(str.lower, ISAS))),
             row(self.setting("isa_policy"), self.setting("max_isa")),
-            allow_tf32,
+            xpu_flag(self, "Allow TF32"),
             self.status,
             self.picture,
             self.plan,

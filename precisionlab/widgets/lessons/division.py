@@ -14,7 +14,7 @@ from precisionlab.plots.quotients import QuotientPlot
 from precisionlab.plots.reciprocals import LandingPlot
 from precisionlab.widgets import markup
 from precisionlab.widgets.controls import NumberBox, row
-from precisionlab.widgets.main_panel.findings import of_division
+from precisionlab.widgets.findings import division_steps, number_row, of_division
 from precisionlab.widgets.panel import Panel
 from precisionlab.widgets.puzzle import Puzzle
 from precisionlab.widgets.views import Picture, Readout
@@ -55,23 +55,17 @@ class Division(Panel):
 
 
 def _steps(quotients: SelfQuotients, landed: Landings) -> markup.Html:
-    fmt, offset = quotients.plan.recipe.fmt, landed.offsets[0]
-
-    def step(name: str, number: float, against: float | None = None) -> tuple[Any, ...]:
-        has_bits = not (math.isnan(number) and fmt.specials == "none")
-        bits = markup.bits(number, fmt, against=against) if has_bits else ""
-        return name, bits, markup.value(name, str(fmt.carrier.type(number)).removesuffix(".0"))
-
-    middle: list[tuple[Any, ...]] = [("1 / x", markup.muted("never formed: this division rounds once"), "")]
-    if landed.reciprocal is not None:
-        side = "below" if offset < 0 else "above"
-        place = f"{abs(offset):.3g} steps {side} 1" if offset else "exactly 1"
-        middle = [
-            step("1 / x, rounded", landed.reciprocal),
-            ("x times that ★", place if math.isfinite(offset) else "not a finite number", ""),
-        ]
-    last = step("x / x", quotients.quotient, 1.0), step("trunc(x / x)", float(np.trunc(quotients.quotient)))
-    return markup.table([step("x", quotients.x), *middle, *last])
+    if landed.reciprocal is None:
+        return division_steps(
+            quotients, ("1 / x", markup.muted("never formed: this division rounds once"), "")
+        )
+    offset = landed.offsets[0]
+    place = f"{abs(offset):.3g} steps {'below' if offset < 0 else 'above'} 1" if offset else "exactly 1"
+    return division_steps(
+        quotients,
+        number_row("1 / x, rounded", landed.reciprocal, quotients.plan.recipe.fmt),
+        ("x times that ★", place if math.isfinite(offset) else "not a finite number", ""),
+    )
 
 
 def _judge(answer: Any) -> tuple[bool, str]:

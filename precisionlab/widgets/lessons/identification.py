@@ -56,7 +56,7 @@ class Detective(Panel):
         return markup.join(markup.marked("good", "Solved. ") if is_exact else "", _score(guess))
 
 
-def detective(*, settings: Settings | None = None, **fields: Any) -> Detective:
+def detective(settings: Settings | None = None, **fields: Any) -> Detective:
     """Try settings against a product recorded on an H100, until every bit agrees."""
     return Detective(settings, fields)
 

@@ -13,6 +13,7 @@ from precisionlab.experiments.operand_rounding import (
     errors_by_mode,
     times_identity,
 )
+from precisionlab.experiments.products import LENGTHS
 from precisionlab.floats.formats import FP32, TF32
 from precisionlab.plots.operand_rounding import BiasPlot, StaircasePlot
 from precisionlab.widgets import controls, markup
@@ -22,7 +23,7 @@ from precisionlab.widgets.views import Picture, Readout
 
 
 class IdentityProduct(Panel):
-    def __init__(self, settings: Settings | None = None, **fields: Any) -> None:
+    def __init__(self, settings: Settings | None, fields: dict[str, Any]) -> None:
         super().__init__(settings, fields, defaults={"precision": "tf32"})
         stops = {f"{index / POINTS_PER_GAP:.3f}": index for index in range(GAPS * POINTS_PER_GAP + 1)}
         self.position = controls.slider("x, in gaps above 1", stops, 3, "One gap of TF32 is 2^-10 here")
@@ -63,9 +64,9 @@ class IdentityProduct(Panel):
 
 
 class RoundingBias(Panel):
-    def __init__(self, settings: Settings | None = None, **fields: Any) -> None:
+    def __init__(self, settings: Settings | None, fields: dict[str, Any]) -> None:
         super().__init__(settings, fields, defaults={"precision": "tf32"})
-        self.terms = controls.slider("Terms in a sum", [2**power for power in range(1, 11)], 64)
+        self.terms = controls.slider("Terms in a sum", LENGTHS, 64)
         self.ties = controls.checkbox("Half of the data are ties")
         self.picture = Picture(BiasPlot(), "Errors by rounding mode. Only those of Zero all lie below zero.")
         self.arrange(controls.row(self.terms, self.ties), self.status, self.picture)
@@ -79,12 +80,12 @@ class RoundingBias(Panel):
 
 def identity_product(settings: Settings | None = None, **fields: Any) -> IdentityProduct:
     """Multiply numbers near 1 by the identity, and see how each way of rounding changes them."""
-    return IdentityProduct(settings, **fields)
+    return IdentityProduct(settings, fields)
 
 
 def rounding_bias(settings: Settings | None = None, **fields: Any) -> RoundingBias:
     """See which ways of rounding to TF32 average out in a long sum."""
-    return RoundingBias(settings, **fields)
+    return RoundingBias(settings, fields)
 
 
 def _judge(answer: Any) -> tuple[bool, Any]:

@@ -19,13 +19,13 @@ from precisionlab.controls.settings import Settings
 from precisionlab.experiments.convolution import filter_signal
 from precisionlab.floats.formats import FP32
 from precisionlab.hardware.devices import DEVICES
-from precisionlab.plots.registry_tree import RegistryTreePlot
+from precisionlab.plots.registry_tree import OPS, RegistryTreePlot
 from precisionlab.widgets import controls, markup
 from precisionlab.widgets.panel import Panel
 from precisionlab.widgets.puzzle import Puzzle
+from precisionlab.widgets.registry_controls import with_knob, xpu_design
 from precisionlab.widgets.views import Picture, Readout
 
-_OPS = ("matmul", "conv")
 _CELLS = {"Root": "", "Backend": "all", "Matmul": "matmul", "Conv": "conv"}
 _DESIGNS = {"as released": "mkldnn-flag", "as proposed": "registry"}
 _LEGACY_WRITES = ((LEVEL, "high"), (CUBLAS_FLAG, False), (CUDNN_FLAG, False), (XPU_FLAG, True))
@@ -45,10 +45,7 @@ def _write(op: str, settings: Settings, value: str) -> Settings:
         raise ValueError("“default” is how cuDNN's cells begin, and cannot be written. Press Fresh start.")
     if cell.startswith("xpu") and settings.registry.xpu == "mkldnn-flag":
         raise ValueError(f"As released, PyTorch has no {cell}. Set Intel GPUs to “as proposed”.")
-    try:
-        return settings.replace(registry=settings.registry.set(cell, value))
-    except RuntimeError as error:
-        raise ValueError(str(error)) from error
+    return with_knob(settings, cell, value)
 
 
 def _legacy_read(registry: Registry, knob: str) -> markup.Html:
@@ -59,14 +56,9 @@ def _legacy_read(registry: Registry, knob: str) -> markup.Html:
 
 
 class RegistryTree(Panel):
-    def __init__(self, settings: Settings | None = None, **fields: Any) -> None:
+    def __init__(self, settings: Settings | None, fields: dict[str, Any]) -> None:
         story = Registry("mkldnn-flag").set(LEVEL, "high").set(GENERIC, "ieee")
         super().__init__(settings, fields, defaults={"registry": story})
-        design = self.bind(
-            controls.dropdown("Intel GPUs", _DESIGNS, tip="PyTorch 2.13, or the proposal for xpu cells"),
-            lambda settings: settings.registry.xpu,
-            lambda settings, design: settings.replace(registry=settings.registry.with_xpu(design)),
-        )
         cells = [
             self.bind(
                 controls.dropdown(label, VALUES, tip="This cell's fp32_precision, for the chosen device"),
@@ -85,7 +77,7 @@ class RegistryTree(Panel):
         self.arrange(
             controls.row(
                 self.setting("device", ("h100", "v100", "xehpc")),
-                design,
+                xpu_design(self, "Intel GPUs", _DESIGNS),
                 self.button("Fresh start", self._restart, "The registry of a program that has set nothing"),
             ),
             controls.row(*cells),
@@ -100,10 +92,10 @@ class RegistryTree(Panel):
         self.settings = self.settings.replace(registry=Registry(self.settings.registry.xpu))
 
     def _write_legacy(self, knob: str, value: object) -> None:
-        self.settings = self.settings.replace(registry=self.settings.registry.set(knob, value))
+        self.settings = with_knob(self.settings, knob, value)
 
     def draw(self) -> markup.Html:
-        results = {op: filter_signal(op, self.settings) for op in _OPS}
+        results = {op: filter_signal(op, self.settings) for op in OPS}
         self.picture.show(self.settings)
         plain = results["matmul"].plain
         rows = [("IEEE fp32", markup.bits(plain[0], FP32), "", "")]
@@ -125,7 +117,7 @@ class RegistryTree(Panel):
 
 def registry_tree(settings: Settings | None = None, **fields: Any) -> RegistryTree:
     """Set PyTorch's precision knobs, and follow each value down to a matmul and a convolution."""
-    return RegistryTree(settings, **fields)
+    return RegistryTree(settings, fields)
 
 
 def _judge(writes: Any) -> tuple[bool, Any]:
@@ -138,11 +130,11 @@ def _judge(writes: Any) -> tuple[bool, Any]:
     rows = [
         [
             device,
-            *(explain(op, settings=Settings(device=device), registry=registry).operand_fmt for op in _OPS),
+            *(explain(op, settings=Settings(device=device), registry=registry).operand_fmt for op in OPS),
         ]
         for device in ("h100", "xehpc")
     ]
-    return all(row[1:] == ["tf32", "fp32"] for row in rows), markup.table(rows, ("Device", *_OPS))
+    return all(row[1:] == ["tf32", "fp32"] for row in rows), markup.table(rows, ("Device", *OPS))
 
 
 registry_puzzle = Puzzle(

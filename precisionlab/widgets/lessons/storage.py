@@ -9,7 +9,7 @@ import ipywidgets
 
 from precisionlab.compute.operands import exact_value
 from precisionlab.controls.settings import Settings
-from precisionlab.experiments.storage import Stored, decode, neighbour, store_number
+from precisionlab.experiments.storage import Stored, decode, encode, neighbour, store_number
 from precisionlab.floats.formats import BF16, FP16, FP32, FP64, Format, as_format
 from precisionlab.plots.number_line import NumberLinePlot
 from precisionlab.widgets import controls, markup
@@ -22,7 +22,7 @@ _WIDEST_FIELDS = {"sign": 1, "exponent": FP64.exponent_bits, "fraction": FP64.fr
 
 
 class StoredBits(Panel):
-    def __init__(self, settings: Settings | None = None, **fields: Any) -> None:
+    def __init__(self, settings: Settings | None, fields: dict[str, Any]) -> None:
         super().__init__(settings, fields, defaults={"fmt": "fp32"})
         self.box = controls.NumberBox("Number", "0.1")
         # Many bit patterns mean NaN, so the text in the box cannot always say which one was clicked.
@@ -70,8 +70,7 @@ class StoredBits(Panel):
     def draw(self) -> markup.Html:
         fmt, number = self.fmt, self.box.number
         stored = store_number(number, fmt)
-        if (bits := self._clicked.get((self.box.value, fmt))) is None:
-            bits = "".join(markup.bit_fields(stored.value, fmt))
+        bits = self._clicked.get((self.box.value, fmt)) or encode(stored.value, fmt)
         fields = bits[0], bits[1 : -fmt.fraction_bits], bits[-fmt.fraction_bits :]
         for (name, buttons), digits in zip(self._buttons.items(), fields, strict=True):
             for index, (button, digit) in enumerate(zip(buttons, digits, strict=False)):
@@ -126,7 +125,7 @@ def _row(stored: Stored, is_chosen: bool) -> list[Any]:
 
 def stored_bits(settings: Settings | None = None, **fields: Any) -> StoredBits:
     """Type a number or click its bits, and see what each format stores."""
-    return StoredBits(settings, **fields)
+    return StoredBits(settings, fields)
 
 
 def _judge(answer: Any) -> tuple[bool, markup.Html]:

@@ -88,7 +88,7 @@ class TensorCore(Panel):
         )
 
 
-def tensor_core(*, settings: Settings | None = None, **fields: Any) -> TensorCore:
+def tensor_core(settings: Settings | None = None, **fields: Any) -> TensorCore:
     """Watch a tensor core align, cut, add and round four products, on each NVIDIA GPU."""
     return TensorCore(settings, fields)
 

@@ -59,7 +59,7 @@ class Tolerance(Panel):
         )
 
 
-def tolerance(*, settings: Settings | None = None, **fields: Any) -> Tolerance:
+def tolerance(settings: Settings | None = None, **fields: Any) -> Tolerance:
     """Set a test's tolerance, and see at which K a correct product fails it."""
     return Tolerance(settings, fields)
 

@@ -9,14 +9,14 @@ import ipywidgets
 from precisionlab.controls.plan import Plan, Reason
 from precisionlab.controls.planner import explain
 from precisionlab.controls.settings import Settings
-from precisionlab.experiments.products import MOST_TERMS, directed_runs, operands, product_error
+from precisionlab.experiments.products import LENGTHS, directed_runs, dtype_for, operands, product_error
 from precisionlab.experiments.quotients import self_quotients
 from precisionlab.plots.directed import DirectedPlot
 from precisionlab.plots.errors import ErrorPlot
 from precisionlab.plots.quotients import QuotientPlot
-from precisionlab.widgets import markup
+from precisionlab.widgets import findings, markup
 from precisionlab.widgets.controls import NumberBox, column, reveal, row, slider, toggles
-from precisionlab.widgets.main_panel import findings, knobs, presets, script
+from precisionlab.widgets.main_panel import knobs, presets, script
 from precisionlab.widgets.main_panel.presets import BRACKET, DIVISION, ERROR, Preset
 from precisionlab.widgets.panel import Panel
 from precisionlab.widgets.views import Picture, Readout
@@ -45,15 +45,14 @@ class Lab(Panel):
         self.rounding = self.setting("rounding")
         self.groups = {
             presets.DEVICE: column(*map(self.setting, ("device", "fmt", "precision", "framework"))),
-            presets.REGISTRY: column(*knobs.registry_controls(self)),
+            presets.REGISTRY: column(*knobs.knob_controls(self)),
             presets.BUILD: column(*map(self.setting, ("isa", "isa_policy", "max_isa"))),
             presets.ROUNDING: column(
                 self.rounding, *map(self.setting, ("operand_rounding", "kernel", "on_ignored"))
             ),
         }
-        lengths = [2**power for power in range(1, MOST_TERMS.bit_length())]
         self.sliders = {
-            "terms": slider("Terms, K", lengths, 64, "How many products each entry adds up"),
+            "terms": slider("Terms, K", LENGTHS, 64, "How many products each entry adds up"),
             "spread": slider("Spread, bits", range(13), 3, "Inputs vary by 2 to this power, either way"),
             "cancellation": slider("Cancelled digits", range(5), 0, "How many leading digits each sum loses"),
         }
@@ -107,12 +106,14 @@ class Lab(Panel):
             quotients = self_quotients(self.x.number, settings)
             self.python.show(markup.code_block(script.for_division(settings, quotients.x)))
             self.pictures[view].show(quotients)
-            self.bits.show(findings.bit_by_bit(quotients))
+            # Sixty-four bits fit beside their number only in smaller type.
+            size = "font-size:10px" if quotients.plan.recipe.fmt.bits > 32 else ""
+            self.bits.show(markup.tag("div", findings.division_steps(quotients), style=size))
             return findings.of_division(quotients)
 
         data = {name: control.value for name, control in self.sliders.items()}
-        if settings.fmt and not settings.fmt.is_narrow:
-            data["dtype"] = "float64"
+        if (dtype := dtype_for(settings)) != "float32":
+            data["dtype"] = dtype
         a, b = operands(**data)
         write = script.for_bracket if view == BRACKET else script.for_error
         self.python.show(markup.code_block(write(settings, data)))

@@ -5,18 +5,14 @@ import warnings
 from typing import Any
 
 from precisionlab.controls.plan import Plan
-from precisionlab.controls.registry import (
-    VALUES,
-    XPU_FLAG,
-    cell_for,
-    lineage,
-)
+from precisionlab.controls.registry import VALUES, XPU_FLAG, cell_for, lineage
 from precisionlab.controls.settings import Settings
 from precisionlab.hardware.devices import DEVICES
 from precisionlab.widgets import controls, markup
 from precisionlab.widgets.panel import Panel
+from precisionlab.widgets.registry_controls import with_knob, xpu_design, xpu_flag
 
-LEVELS = {
+_LEVELS = {
     "Generic": "torch.backends.fp32_precision, which every backend inherits",
     "Backend": "The fp32_precision of this device's backend",
     "Op (matmul)": "The fp32_precision of this backend's matmul",
@@ -38,35 +34,22 @@ def _write_cell(depth: int, settings: Settings, value: str) -> Settings:
     cells = _cells(settings)
     if depth >= len(cells):
         raise ValueError(f"PyTorch has no backend for {settings.device}, so only Generic applies to it.")
-    try:
-        registry = settings.registry.set(cells[depth], value)
-    except RuntimeError as error:
-        raise ValueError(str(error)) from error
-    if registry.stored[cells[depth]] != value:
+    changed = with_knob(settings, cells[depth], value)
+    if changed.registry.stored[cells[depth]] != value:
         warnings.warn(f"In PyTorch, setting {cells[depth]} writes the generic value instead.", stacklevel=1)
-    return settings.replace(registry=registry)
+    return changed
 
 
-def registry_controls(panel: Panel) -> list[Any]:
+def knob_controls(panel: Panel) -> list[Any]:
     cells = [
         panel.bind(
             controls.dropdown(label, VALUES, tip=tip),
             functools.partial(_read_cell, depth),
             functools.partial(_write_cell, depth),
         )
-        for depth, (label, tip) in enumerate(LEVELS.items())
+        for depth, (label, tip) in enumerate(_LEVELS.items())
     ]
-    design = panel.bind(
-        controls.dropdown("Intel GPUs obey", _DESIGNS, tip="PyTorch as released, or as proposed"),
-        lambda settings: settings.registry.xpu,
-        lambda settings, design: settings.replace(registry=settings.registry.with_xpu(design)),
-    )
-    flag = panel.bind(
-        controls.checkbox(f"XPU flag ({XPU_FLAG})", tip="PyTorch's separate switch for Intel GPUs"),
-        lambda settings: settings.registry.get(XPU_FLAG),
-        lambda settings, value: settings.replace(registry=settings.registry.set(XPU_FLAG, value)),
-    )
-    return [*cells, design, flag]
+    return [*cells, xpu_design(panel, "Intel GPUs obey", _DESIGNS), xpu_flag(panel, f"XPU flag ({XPU_FLAG})")]
 
 
 def registry_chain(settings: Settings, plan: Plan) -> markup.Html:

@@ -1,11 +1,13 @@
-"""What each view of the main panel found, in words."""
+"""What the experiments of the main panel found, in words. Lessons 5 and 6 show them too."""
 
 import math
+from typing import Any
 
 import numpy as np
 
 from precisionlab.experiments.products import DirectedRuns, ProductError
 from precisionlab.experiments.quotients import INTEGERS, SAMPLE, SelfQuotients
+from precisionlab.floats.formats import Format
 from precisionlab.widgets import markup
 from precisionlab.widgets.markup import Html, join, value
 
@@ -73,17 +75,18 @@ def of_division(result: SelfQuotients) -> Html:
     )
 
 
-def bit_by_bit(result: SelfQuotients) -> Html:
+def number_row(name: str, number: float, fmt: Format, against: float | None = None) -> tuple[Any, ...]:
+    """A table's row for one number: its name, its bits and its shortest decimal."""
+    has_bits = not (math.isnan(number) and fmt.specials == "none")
+    return (
+        markup.tag("span", name, style="white-space:nowrap"),
+        markup.bits(number, fmt, against=against) if has_bits else f"{fmt} has no bits for NaN",
+        value(name, str(fmt.carrier.type(number)).removesuffix(".0")),
+    )
+
+
+def division_steps(result: SelfQuotients, *between: tuple[Any, ...]) -> Html:
+    """x, any rows that lie `between`, x / x and its integer part."""
     fmt, quotient = result.plan.recipe.fmt, result.quotient
-    rows = []
-    for name, number, against in (
-        ("x", result.x, None),
-        ("x / x", quotient, 1.0),
-        ("trunc(x / x)", float(np.trunc(quotient)), None),
-    ):
-        has_bits = not (math.isnan(number) and fmt.specials == "none")
-        bits = markup.bits(number, fmt, against=against) if has_bits else f"{fmt} has no bits for NaN"
-        shown = value(name, str(fmt.carrier.type(number)).removesuffix(".0"))
-        rows.append((markup.tag("span", name, style="white-space:nowrap"), bits, shown))
-    # Sixty-four bits fit beside their number only in smaller type.
-    return markup.tag("div", markup.table(rows), style="font-size:10px" if fmt.bits > 32 else "")
+    last = number_row("x / x", quotient, fmt, 1.0), number_row("trunc(x / x)", np.trunc(quotient), fmt)
+    return markup.table([number_row("x", result.x, fmt), *between, *last])
