@@ -12,17 +12,16 @@ from precisionlab.compute.execution import make_plan, run
 from precisionlab.compute.operands import read
 from precisionlab.compute.shapes import as_matrices, product_shape
 from precisionlab.compute.splitting import WORD_PAIRS, split_into_words
-from precisionlab.controls.keywords import checks_keywords
 from precisionlab.controls.plan import Recipe
 from precisionlab.controls.scope import resolve
-from precisionlab.controls.settings import Settings
+from precisionlab.controls.settings import Settings, takes_fields
 from precisionlab.floats.bits import exponent_of, is_zero, power_of_two, rank, widen
 from precisionlab.floats.conversion import Numbers, convert, enclose, is_exact_in
 from precisionlab.floats.formats import FP64
 from precisionlab.floats.modes import Rounding, Target
 
 
-@checks_keywords
+@takes_fields
 def error_bound(a: Any, b: Any, *, key: Any = None, settings: Settings | None = None, **fields: Any) -> Any:
     """A float64 bound, proved for each entry: |pl.matmul(a, b) - exact| <= bound.
 

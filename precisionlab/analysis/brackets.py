@@ -11,18 +11,17 @@ from precisionlab.compute.execution import run, with_storage_format
 from precisionlab.compute.operands import read
 from precisionlab.compute.shapes import as_matrices, product_shape
 from precisionlab.compute.splitting import multiply
-from precisionlab.controls.keywords import checks_keywords
 from precisionlab.controls.plan import Recipe
 from precisionlab.controls.planner import plan_for
 from precisionlab.controls.scope import resolve
-from precisionlab.controls.settings import Settings
+from precisionlab.controls.settings import Settings, takes_fields
 from precisionlab.floats.conversion import Numbers, enclose, is_exact_in
 from precisionlab.floats.formats import Format
 from precisionlab.floats.modes import Rounding, Target
 from precisionlab.floats.names import choose
 
 
-@checks_keywords
+@takes_fields
 def bracket(
     a: Any,
     b: Any,

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from precisionlab.compute.elementwise import div, round_to
-from precisionlab.controls.keywords import checks_keywords
+from precisionlab.compute.execution import check_key
 from precisionlab.controls.scope import resolve
-from precisionlab.controls.settings import Settings
+from precisionlab.controls.settings import Settings, takes_fields
 from precisionlab.floats.formats import as_format
+from precisionlab.floats.modes import Rounding
 from precisionlab.floats.rounding import fold
 
 _BLOCK = 2**18  # small enough that a census needs little memory
@@ -39,13 +40,14 @@ class Census:
         )
 
 
-@checks_keywords
+@takes_fields
 def self_division_census(
     fmt: Any = None, *, key: Any = None, settings: Settings | None = None, **fields: Any
 ) -> Census:
     """Divide every x in [1, 2) by itself. A format longer than fp32 gets a fixed sample of 2**20."""
     settings = resolve(settings, fields)
     fmt = as_format(fmt or settings.fmt or "fp32")
+    key = check_key(key, settings.rounding == Rounding.Stochastic)
     count, sampled = 2**fmt.fraction_bits, fmt.fraction_bits > 23
     fractions = np.random.default_rng(0).integers(count, size=_SAMPLE) if sampled else range(count)
 

@@ -10,21 +10,21 @@ import numpy as np
 from precisionlab.compute.execution import deliver, is_traced, run
 from precisionlab.compute.operands import Operand, exact_value, read
 from precisionlab.compute.shapes import as_matrices, check_result_shape, product_shape
-from precisionlab.controls.keywords import checks_keywords
 from precisionlab.controls.scope import current
 from precisionlab.floats.conversion import convert
 from precisionlab.floats.formats import FP64
 from precisionlab.floats.modes import Target
+from precisionlab.floats.names import suggests_keywords
 
 
-@checks_keywords
+@suggests_keywords
 def exact_matmul(a: Any, b: Any) -> Any:
     """The exact product of the values given, rounded once to float64."""
     operands = read("a", a), read("b", b)
     return _run_on_host(operands, product_shape(*operands, current().size_limit))
 
 
-@checks_keywords
+@suggests_keywords
 def matmul_error(observed: Any, a: Any, b: Any) -> Any:
     """`observed` minus the exact a @ b. The subtraction is exact too, so it can judge fp64 results."""
     operands = read("a", a), read("b", b), read("observed", observed)

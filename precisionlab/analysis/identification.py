@@ -13,11 +13,11 @@ from precisionlab.analysis import search
 from precisionlab.analysis.tolerance import compare, describe_worst, read_product
 from precisionlab.compute.elementwise import round_to
 from precisionlab.compute.operands import Operand, storage_format
-from precisionlab.controls.keywords import checks_keywords
 from precisionlab.controls.planner import plan_for
 from precisionlab.controls.scope import current
 from precisionlab.controls.settings import Settings
 from precisionlab.floats.formats import FP64
+from precisionlab.floats.names import check_flag, suggests_keywords
 from precisionlab.hardware.devices import DEVICES
 
 
@@ -64,7 +64,7 @@ class Identification(Sequence[Candidate]):
         return f'<div style="white-space:pre-wrap">{html.escape(self.verdict)}</div>'
 
 
-@checks_keywords
+@suggests_keywords
 def identify(a: Any, b: Any, observed: Any, *, progress: bool = True) -> Identification:
     """Search devices, formats, operand roundings and cuts of K for the bits of `observed`."""
     from tqdm.auto import tqdm  # in a notebook this loads ipywidgets, so it must wait until now
@@ -73,7 +73,7 @@ def identify(a: Any, b: Any, observed: Any, *, progress: bool = True) -> Identif
     data = _as_stacks(*operands)
     families, sample = search.families(storage_format(*operands[1:]), data), data.sample(32, 32)
 
-    with tqdm(total=len(families), leave=False, disable=not progress) as bar:
+    with tqdm(total=len(families), leave=False, disable=not check_flag("progress", progress)) as bar:
 
         def counted(items: Sequence[Any], stage: str) -> Iterator[Any]:
             bar.set_description(stage)

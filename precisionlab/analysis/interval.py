@@ -20,8 +20,10 @@ from precisionlab.floats.bits import from_bits, rank, to_bits, to_carrier, widen
 from precisionlab.floats.conversion import Numbers, convert, enclose
 from precisionlab.floats.formats import FP32, FP64, Format
 from precisionlab.floats.modes import Rounding, Target
+from precisionlab.floats.names import suggests_keywords
 
 
+@suggests_keywords
 @jax.tree_util.register_pytree_node_class
 class Interval:
     """Arrays `lo` and `hi`, with arithmetic that rounds outward, so that a true value stays inside.
@@ -88,12 +90,9 @@ class Interval:
 
     def contains(self, x: Any) -> Any:
         """For each entry, whether x lies inside. x may be numbers of any length, or an `Interval`."""
-        if isinstance(x, Interval):
-            broadcast_shape(self._operand("interval"), x._operand("x"))
-            return _call(_contains, self, x)
-        operand = read("x", x)
+        operand = as_operand("x", x)
         broadcast_shape(self._operand("interval"), operand)
-        return _call(_contains, self, operand)
+        return _call(_contains, self, x if isinstance(x, Interval) else operand)
 
     def __contains__(self, x: Any) -> bool:
         return bool(self.contains(x).all())
@@ -120,13 +119,12 @@ class Interval:
         return run(_make, [operand, operand], fmt=fmt)[0]
 
     def _operate(self, other: Any, symbol: str, reflected: bool = False) -> "Interval":
-        other = self._coerce(other, self._fmt)
         a, b = (other, self) if reflected else (self, other)
         if symbol == "@":
-            product_shape(a._operand("a"), b._operand("b"), current().size_limit)
+            product_shape(as_operand("a", a), as_operand("b", b), current().size_limit)
         else:
-            broadcast_shape(a._operand("a"), b._operand("b"))
-        return _call(_operate, a, b, symbol=symbol)
+            broadcast_shape(as_operand("a", a), as_operand("b", b))
+        return _call(_operate, self._coerce(a, self._fmt), self._coerce(b, self._fmt), symbol=symbol)
 
     __add__ = __radd__ = functools.partialmethod(_operate, symbol="+")
     __mul__ = __rmul__ = functools.partialmethod(_operate, symbol="*")
@@ -178,6 +176,11 @@ class Interval:
             positions, formatter=style, separator=", ", prefix="Interval(", threshold=36
         )
         return f"Interval({entries})"
+
+
+def as_operand(name: str, value: Any) -> Operand:
+    """`read`, for an argument that may be an interval. That gives only its shape and its kind of array."""
+    return value._operand(name) if isinstance(value, Interval) else read(name, value)
 
 
 def _call(kernel: Callable[..., Any], *arguments: Interval | Operand, **options: Any) -> Any:

@@ -9,9 +9,11 @@ import numpy as np
 
 from precisionlab.compute.elementwise import round_to
 from precisionlab.compute.operands import read
-from precisionlab.controls.keywords import checks_keywords
+from precisionlab.compute.shapes import product_shape
+from precisionlab.controls.scope import current
 from precisionlab.floats.formats import E4M3, FP32, Format
 from precisionlab.floats.modes import Rounding
+from precisionlab.floats.names import suggests_keywords
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -40,8 +42,15 @@ class _Subject:
     size: int
 
     def multiply(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        with np.errstate(all="ignore"):
-            result = read("the result of matmul", self.matmul(a.astype(np.float32), b.astype(np.float32)))
+        try:
+            with np.errstate(all="ignore"):
+                answer = self.matmul(a.astype(np.float32), b.astype(np.float32))
+        except TypeError as error:
+            raise TypeError(
+                f"`matmul` must take two NumPy arrays, but said: {error}. Convert them in a wrapper, as in "
+                "lambda a, b: torch.tensor(a) @ torch.tensor(b)."
+            ) from error
+        result = read("the result of matmul", answer)
         if result.shape != a.shape:
             raise ValueError(
                 f"`matmul` must return a @ b, of shape {a.shape}, but returned shape {result.shape}."
@@ -61,7 +70,7 @@ class _Subject:
         return np.diagonal(self.multiply(a, b))[: len(pairs)]
 
 
-@checks_keywords
+@suggests_keywords
 def probe(matmul: Callable[[np.ndarray, np.ndarray], Any] = jnp.matmul, *, size: int = 256) -> Probe:
     """Report the arithmetic of any function that multiplies two float32 NumPy arrays.
 
@@ -69,11 +78,13 @@ def probe(matmul: Callable[[np.ndarray, np.ndarray], Any] = jnp.matmul, *, size:
     """
     if not callable(matmul):
         raise TypeError(f"`matmul` must be a function of two arrays, such as np.matmul, not {matmul!r}.")
-    if not isinstance(size, int) or size < 64:
+    if not isinstance(size, int | np.integer) or size < 64:
         raise ValueError(
             f"`size` must be a whole number, at least 64 to hold the crafted inputs, not {size!r}."
         )
-    subject = _Subject(matmul, size)
+    square = read("the probe", np.broadcast_to(0, (size, size)))
+    product_shape(square, square, current().size_limit)
+    subject = _Subject(matmul, int(size))
     fmt = _operand_format(subject)
     bits = _accumulator_bits(subject)
     return Probe(

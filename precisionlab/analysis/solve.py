@@ -10,18 +10,20 @@ from typing import Any
 import numpy as np
 
 from precisionlab.analysis.exact import exact_matmul, matmul_error
-from precisionlab.analysis.interval import Interval
+from precisionlab.analysis.interval import Interval, as_operand
 from precisionlab.compute.elementwise import round_to
 from precisionlab.compute.execution import is_traced
 from precisionlab.compute.operands import Operand, read
-from precisionlab.controls.keywords import checks_keywords
+from precisionlab.compute.shapes import product_shape
+from precisionlab.controls.scope import current
+from precisionlab.floats.names import suggests_keywords
 
 
 class NotVerified(ArithmeticError):
     """No proof was found. The matrix is singular, or too near to it for float64."""
 
 
-@checks_keywords
+@suggests_keywords
 def verified_solve(a: Any, b: Any) -> Interval:
     """A float64 interval that is proved to hold the solution of a @ x = b, or `NotVerified`.
 
@@ -31,13 +33,8 @@ def verified_solve(a: Any, b: Any) -> Interval:
         raise TypeError(
             "verified_solve must see values to accept or refuse them. Call it outside jit and vmap."
         )
+    _check_shapes(as_operand("a", a), as_operand("b", b))
     (a, a_guess, a_radius), (b, b_guess, b_radius) = _read("a", a), _read("b", b)
-    if a.ndim != 2 or a.shape[0] != a.shape[1]:
-        raise ValueError(f"`a` must be one square matrix, but has shape {a.shape}.")
-    if b.ndim not in (1, 2) or len(b) != len(a):
-        raise ValueError(
-            f"`b` must be a vector or matrix with {len(a)} rows, like `a`, but has shape {b.shape}."
-        )
 
     with np.errstate(all="ignore"):
         try:
@@ -68,9 +65,20 @@ def verified_solve(a: Any, b: Any) -> Interval:
     )
 
 
+def _check_shapes(a: Operand, b: Operand) -> None:
+    if len(a.shape) != 2 or a.shape[0] != a.shape[1]:
+        raise ValueError(f"`a` must be one square matrix, but has shape {a.shape}.")
+    if len(b.shape) not in (1, 2) or b.shape[0] != a.shape[0]:
+        raise ValueError(
+            f"`b` must be a vector or matrix with {a.shape[0]} rows, like `a`, but has shape {b.shape}."
+        )
+    for other in (a, b):  # the proof multiplies each by an inverse
+        product_shape(a, other, current().size_limit)
+
+
 def _read(name: str, value: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """An exact centre, that centre as float64, and a radius around it."""
-    operand: Operand = read(name, value.mid if isinstance(value, Interval) else value)
+    operand = read(name, value.mid if isinstance(value, Interval) else value)
     centre = np.asarray(operand.array)
     guess = np.asarray(round_to(centre, "fp64"))
     radius = np.zeros(centre.shape)

@@ -12,10 +12,9 @@ from precisionlab.analysis.exact import exact_matmul, matmul_error
 from precisionlab.compute.execution import is_traced, make_plan, run
 from precisionlab.compute.operands import Operand, read
 from precisionlab.compute.shapes import check_result_shape, product_shape
-from precisionlab.controls.keywords import checks_keywords
 from precisionlab.controls.plan import Plan, Recipe
 from precisionlab.controls.scope import resolve
-from precisionlab.controls.settings import Settings
+from precisionlab.controls.settings import Settings, takes_fields
 from precisionlab.floats.formats import BF16, E4M3, FP32, TF32
 
 
@@ -68,7 +67,7 @@ def describe_worst(comparison: Comparison) -> str:
     )
 
 
-@checks_keywords
+@takes_fields
 def assert_matmul_close(
     observed: Any, a: Any, b: Any, *, settings: Settings | None = None, **fields: Any
 ) -> None:

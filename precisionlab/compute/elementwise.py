@@ -11,16 +11,15 @@ import jax.numpy as jnp
 from precisionlab.compute.execution import check_key, make_plan, run, store, straight_through
 from precisionlab.compute.operands import read
 from precisionlab.compute.shapes import broadcast_shape
-from precisionlab.controls.keywords import checks_keywords
 from precisionlab.controls.plan import Recipe
 from precisionlab.controls.scope import resolve
-from precisionlab.controls.settings import Settings
+from precisionlab.controls.settings import Settings, takes_fields
 from precisionlab.floats.arithmetic import Arithmetic
 from precisionlab.floats.bits import to_carrier, widen
 from precisionlab.floats.conversion import Numbers, convert
 from precisionlab.floats.formats import as_format
 from precisionlab.floats.modes import Rounding, Target, as_rounding
-from precisionlab.floats.names import check_flag, choose
+from precisionlab.floats.names import check_flag, choose, suggests_keywords
 from precisionlab.floats.rounding import fold
 from precisionlab.hardware import reciprocal
 
@@ -36,7 +35,7 @@ _IDEAL: dict[str, Callable[..., jax.Array]] = {
 }
 
 
-@checks_keywords
+@suggests_keywords
 def round_to(
     x: Any,
     fmt: Any,
@@ -98,25 +97,25 @@ def _operate(op: str, values: tuple[Any, ...], key: Any, settings: Settings) -> 
     return run(apply, operands, key=check_key(key, recipe.is_stochastic), op=op, recipe=recipe)
 
 
-@checks_keywords
+@takes_fields
 def add(a: Any, b: Any, *, key: Any = None, settings: Settings | None = None, **fields: Any) -> Any:
     """a + b, correctly rounded."""
     return _operate("add", (a, b), key, resolve(settings, fields))
 
 
-@checks_keywords
+@takes_fields
 def sub(a: Any, b: Any, *, key: Any = None, settings: Settings | None = None, **fields: Any) -> Any:
     """a - b, correctly rounded."""
     return _operate("sub", (a, b), key, resolve(settings, fields))
 
 
-@checks_keywords
+@takes_fields
 def mul(a: Any, b: Any, *, key: Any = None, settings: Settings | None = None, **fields: Any) -> Any:
     """a * b, correctly rounded."""
     return _operate("mul", (a, b), key, resolve(settings, fields))
 
 
-@checks_keywords
+@takes_fields
 def div(
     a: Any,
     b: Any,
@@ -136,13 +135,13 @@ def div(
     return _operate(op, (a, b), key, resolve(settings, fields).replace(division="ieee"))
 
 
-@checks_keywords
+@takes_fields
 def sqrt(a: Any, *, key: Any = None, settings: Settings | None = None, **fields: Any) -> Any:
     """The square root, correctly rounded."""
     return _operate("sqrt", (a,), key, resolve(settings, fields))
 
 
-@checks_keywords
+@takes_fields
 def fma(a: Any, b: Any, c: Any, *, key: Any = None, settings: Settings | None = None, **fields: Any) -> Any:
     """a * b + c, rounded once."""
     return _operate("fma", (a, b, c), key, resolve(settings, fields))

@@ -57,9 +57,14 @@ def _extend(number: Any) -> tuple[int, int]:
     return int(np.float64(number).view(np.uint64)), 0  # keeps the sign of a zero
 
 
+def is_tensor(value: Any) -> bool:
+    """Whether this is a PyTorch tensor, asked without importing PyTorch."""
+    return hasattr(value, "detach") and hasattr(value, "element_size")
+
+
 def read(name: str, value: Any) -> Operand:
     """Check one argument and note its format."""
-    if hasattr(value, "detach"):
+    if is_tensor(value):
         return _read_tensor(name, value)
     if np.ma.is_masked(value):
         raise TypeError(f"`{name}` has masked entries, which have no value. Pass {name}.filled(...).")
@@ -72,6 +77,8 @@ def read(name: str, value: Any) -> Operand:
         array, adapts = np.asarray(value), False
 
     dtype = array.dtype
+    if jnp.issubdtype(dtype, jax.dtypes.prng_key):
+        raise TypeError(f"`{name}` must hold real numbers, not a random key. Pass that as `key=`.")
     if dtype.kind == "O":
         strangers = (x for x in array.flat if not isinstance(x, numbers.Real | decimal.Decimal | np.bool_))
         for stranger in strangers:
@@ -96,6 +103,8 @@ def _remedy(stranger: object) -> str:
 
 def _read_python(name: str, value: Any) -> tuple[Any, bool]:
     leaves = jax.tree.leaves(value)
+    if any(is_tensor(leaf) for leaf in leaves):
+        return _read_python(name, jax.tree.map(lambda x: read(name, x).array if is_tensor(x) else x, value))
     try:
         if any(isinstance(leaf, jax.Array) for leaf in leaves):
             return jnp.asarray(value), False

@@ -14,21 +14,21 @@ from precisionlab.compute.execution import check_key, make_plan, run, store, str
 from precisionlab.compute.operands import read
 from precisionlab.compute.shapes import as_matrices, product_shape
 from precisionlab.compute.splitting import multiply
-from precisionlab.controls.keywords import checks_keywords
 from precisionlab.controls.plan import IgnoredSettingError, Recipe
 from precisionlab.controls.scope import current, resolve
-from precisionlab.controls.settings import Settings
+from precisionlab.controls.settings import Settings, takes_fields
 from precisionlab.floats.bits import from_bits, to_bits, to_carrier, widen
 from precisionlab.floats.conversion import Numbers
 from precisionlab.floats.formats import FP32, FP64, TF32, as_format
 from precisionlab.floats.modes import Rounding, Target, as_rounding
+from precisionlab.floats.names import suggests_keywords
 from precisionlab.hardware.devices import as_device
 from precisionlab.hardware.loops import zeros_for
 
 _ideal_matmul = functools.partial(jnp.matmul, precision=lax.Precision.HIGHEST)
 
 
-@checks_keywords
+@takes_fields
 def matmul(a: Any, b: Any, *, key: Any = None, settings: Settings | None = None, **fields: Any) -> Any:
     """a @ b, as the device would compute it. `explain` says how that is."""
     settings, operands = resolve(settings, fields), (read("a", a), read("b", b))
@@ -45,7 +45,7 @@ def matmul_kernel(a: Numbers, b: Numbers, key: Any, recipe: Recipe) -> jax.Array
     return straight_through(emulated, _ideal_matmul, key, *(store(x, Target(recipe.fmt)) for x in (a, b)))
 
 
-@checks_keywords
+@takes_fields
 def sum(
     x: Any,
     axis: int | tuple[int, ...] | None = None,
@@ -78,7 +78,7 @@ def sum_kernel(x: Numbers, key: Any, axes: tuple[int, ...], recipe: Recipe) -> j
     return straight_through(emulated, lambda x: x.sum(axes), key, store(x, Target(recipe.fmt)))
 
 
-@checks_keywords
+@suggests_keywords
 def mma(
     a: Any,
     b: Any,

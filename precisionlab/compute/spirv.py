@@ -11,11 +11,11 @@ import numpy as np
 
 from precisionlab.compute.execution import run
 from precisionlab.compute.operands import Operand, read
-from precisionlab.controls.keywords import checks_keywords
 from precisionlab.floats.bits import from_bits, to_bits
 from precisionlab.floats.conversion import Numbers, convert
 from precisionlab.floats.formats import BF16, FP32, TF32
 from precisionlab.floats.modes import Target
+from precisionlab.floats.names import suggests_keywords
 
 TF32_EXTENSION, BF16_EXTENSION = "SPV_INTEL_tensor_float32_conversion", "SPV_INTEL_bfloat16_conversion"
 WIDTHS = (1, 2, 3, 4, 8, 16)
@@ -175,13 +175,13 @@ class Module:
         return f"<SPIR-V module: Op{self._instruction.name}, width {self.width}, needs {self.extension}>"
 
 
-@checks_keywords
+@suggests_keywords
 def lower(builtin_name: str, extensions: str | Iterable[str] = (), *, width: int | None = None) -> Module:
     """The module for a built-in, if `extensions` enables the one that it needs.
 
     `width` chooses among the overloads of a `__spirv_` name; the OpenCL names carry their own.
     """
-    if builtin_name not in BUILTINS:
+    if not isinstance(builtin_name, str) or builtin_name not in BUILTINS:
         nearest = difflib.get_close_matches(str(builtin_name), BUILTINS, n=1, cutoff=0)[0]
         raise ValueError(
             f"Unknown built-in {builtin_name!r}. Did you mean {nearest!r}? Both widths in a name must be the "
@@ -189,11 +189,13 @@ def lower(builtin_name: str, extensions: str | Iterable[str] = (), *, width: int
         )
     instruction, named_width = BUILTINS[builtin_name]
     allowed = (named_width,) if named_width else WIDTHS
-    if width is not None and width not in allowed:
+    if width is not None and (np.ndim(width) or width not in allowed):
         raise ValueError(f"`width` must be one of {allowed} for {builtin_name}, not {width!r}.")
 
     # llc writes "+name" to enable an extension. Other SPIR-V extensions are allowed, and do nothing.
-    given = [extensions] if isinstance(extensions, str) else extensions
+    given = (
+        [extensions] if isinstance(extensions, str) or not isinstance(extensions, Iterable) else extensions
+    )
     if instruction.extension.lower() not in (str(name).removeprefix("+").lower() for name in given):
         raise ValueError(
             f"{builtin_name}: the builtin requires the following SPIR-V extension: {instruction.extension}. "

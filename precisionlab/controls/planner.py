@@ -4,7 +4,6 @@ import dataclasses
 import functools
 from typing import Any
 
-from precisionlab.controls.keywords import checks_keywords
 from precisionlab.controls.plan import Plan, Reason, Recipe
 from precisionlab.controls.product_planner import (
     ProductPlanner,
@@ -13,7 +12,7 @@ from precisionlab.controls.product_planner import (
     ieee_evidence,
 )
 from precisionlab.controls.scope import resolve
-from precisionlab.controls.settings import Settings
+from precisionlab.controls.settings import Settings, takes_fields
 from precisionlab.floats.formats import FP32
 from precisionlab.floats.modes import Rounding, Target
 from precisionlab.floats.names import choose
@@ -46,7 +45,7 @@ _DIVISIONS = {
 }
 
 
-@checks_keywords
+@takes_fields
 def explain(op: str = "matmul", *, settings: Settings | None = None, **fields: Any) -> Plan:
     """The plan that `op` runs under these settings, with the reason for each choice.
 

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
-from precisionlab.floats.names import choose, suggest
+from precisionlab.floats.names import choose, suggest, suggests_keywords
 
 GENERIC = "fp32_precision"
 LEVEL = "float32_matmul_precision"
@@ -53,6 +53,7 @@ def lineage(cell: str) -> list[str]:
     return [cell, *(lineage(parent) if parent else [])]
 
 
+@suggests_keywords
 @dataclasses.dataclass(frozen=True, repr=False)
 class Registry:
     """An immutable copy of PyTorch's precision knobs, spelled as after `torch.backends.`.
@@ -171,7 +172,7 @@ def _check_knob(knob: object) -> None:
 
 def _cell_write(cell: str, value: object) -> dict[str, Any]:
     allowed = VALUES[:-1] if cell.startswith("cud") else VALUES
-    if value not in allowed:
+    if not isinstance(value, str) or value not in allowed:
         error = RuntimeError if isinstance(value, str) else TypeError
         raise error(f"{cell} takes one of {', '.join(map(repr, allowed))}, in lower case, not {value!r}.")
     # PyTorch's setter for this one knob writes the generic cell, and so reaches every backend.

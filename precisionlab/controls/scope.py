@@ -7,8 +7,8 @@ from typing import Any
 
 import jax
 
-from precisionlab.controls.keywords import checks_keywords
-from precisionlab.controls.settings import Settings
+from precisionlab.controls.settings import Settings, takes_fields
+from precisionlab.floats.names import suggests_keywords
 
 _DEFAULT = Settings()
 # JAX puts this value in the key of its compilation cache, so a function that the user has already
@@ -38,6 +38,7 @@ def resolve(settings: Settings | None, fields: dict[str, Any]) -> Settings:
     return (settings or current()).replace(**fields)
 
 
+@takes_fields
 @contextlib.contextmanager
 def using(settings: Settings | None = None, **fields: Any) -> Iterator[Settings]:
     """Change some settings for a `with` block or a decorated function, and inherit the rest.
@@ -51,7 +52,7 @@ def using(settings: Settings | None = None, **fields: Any) -> Iterator[Settings]
         yield current()
 
 
-@checks_keywords
+@suggests_keywords
 def fpmode(rounding: str | None = None, flush_to_zero: bool | None = None) -> Any:
     """cuTile's `@fpmode`: a scope for the rounding mode and flushing. An omitted option is inherited."""
     options = {"rounding": rounding, "flush_to_zero": flush_to_zero}

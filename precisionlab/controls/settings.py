@@ -3,14 +3,14 @@
 import dataclasses
 import functools
 import numbers
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any, Self
 
 from precisionlab.controls import isa
 from precisionlab.controls.registry import Registry
 from precisionlab.floats.formats import as_format
 from precisionlab.floats.modes import as_rounding
-from precisionlab.floats.names import check_flag, choose, suggest
+from precisionlab.floats.names import Function, check_flag, choose, suggest, suggests_keywords
 from precisionlab.hardware.devices import as_device
 
 CHOICES = {
@@ -50,8 +50,12 @@ class Settings:
     division: str | None = None
     size_limit: int = 2**42
 
-    def __new__(cls, **fields: Any) -> Self:
-        _check_names(fields)
+    def __new__(cls, *unnamed: Any, **fields: Any) -> Self:
+        if unnamed:
+            raise TypeError(f"Give {unnamed[0]!r} the name of its setting, as in pl.Settings(device='h100').")
+        for name in fields:
+            if name not in FIELDS:
+                raise TypeError(f"Unknown setting `{name}`. {suggest(name, FIELDS)}")
         return super().__new__(cls)
 
     def __post_init__(self) -> None:
@@ -74,13 +78,14 @@ class Settings:
         return f"Settings({', '.join(f'{name}={value!r}' for name, value in self.changed.items())})"
 
 
-def _check_names(names: Iterable[str]) -> None:
-    for name in names:
-        if name not in FIELDS:
-            raise TypeError(f"Unknown setting `{name}`. {suggest(name, FIELDS)}")
+def takes_fields(function: Function) -> Function:
+    """Check the keywords of a public function that takes any setting as one."""
+    return suggests_keywords(function, FIELDS)
 
 
 def _read_count(name: str, value: object) -> int:
+    if name == "size_limit" and isinstance(value, float) and value.is_integer():
+        value = int(value)  # a limit is most easily written as 1e15
     if not isinstance(value, numbers.Integral) or isinstance(value, bool):
         raise TypeError(f"`{name}` must be a whole number, not {value!r}.")
     if int(value) < 1:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from precisionlab.compute.operands import read
 from precisionlab.controls.settings import Settings
 from precisionlab.programs.blaming import blame
 from precisionlab.programs.report import Report
@@ -19,5 +20,5 @@ class Shifted:
 
 
 def shifted(function: Callable[[Any], Any], data: Any, settings: Settings) -> Shifted:
-    run = blame(function, settings=settings)
-    return Shifted({shift: run(np.asarray(data, np.float32) + np.float32(shift)) for shift in SHIFTS})
+    run, start = blame(function, settings=settings), np.asarray(read("data", data).array, np.float32)
+    return Shifted({shift: run(start + np.float32(shift)) for shift in SHIFTS})

@@ -8,9 +8,10 @@ from typing import Any, Literal
 import ml_dtypes
 import numpy as np
 
-from precisionlab.floats.names import look_up
+from precisionlab.floats.names import look_up, suggests_keywords
 
 
+@suggests_keywords
 @dataclasses.dataclass(frozen=True, eq=False)
 class Format:
     """A binary format: one sign bit, `exponent_bits` and `fraction_bits`, with subnormals.
@@ -146,6 +147,8 @@ def as_format(fmt: Any, argument: str = "fmt") -> Format:
         return fmt
     if isinstance(fmt, type | np.dtype):
         fmt = np.dtype(fmt).name
+    elif type(fmt).__module__ == "torch":
+        fmt = str(fmt).removeprefix("torch.")
     return look_up(argument, fmt, _SPELLINGS)
 
 

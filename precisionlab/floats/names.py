@@ -1,10 +1,15 @@
 """Look up a name that a person typed, and help them when it is wrong."""
 
 import difflib
-from collections.abc import Iterable, Mapping
-from typing import TypeVar
+import functools
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar, cast
+
+import numpy as np
 
 Value = TypeVar("Value")
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def suggest(name: str, choices: Iterable[str]) -> str:
@@ -30,8 +35,27 @@ def choose(argument: str, name: object, choices: Iterable[str]) -> str:
     return look_up(argument, name, {choice: choice for choice in choices})
 
 
-def check_flag(argument: str, value: object) -> bool:
+def check_flag(argument: str, value: Any) -> bool:
     """Refuse the likes of "false", which Python would count as true."""
-    if value not in (True, False):
+    if np.ndim(value) or value not in (True, False):
         raise TypeError(f"`{argument}` must be True or False, not {value!r}.")
     return bool(value)
+
+
+def suggests_keywords(function: Function, fields: Iterable[str] = ()) -> Function:
+    """Answer a misspelt keyword of a function or a class. `fields` are those that its `**fields` takes."""
+    known = [name for name in inspect.signature(function).parameters if name not in ("self", "fields")]
+    known += fields
+    target = function.__init__ if isinstance(function, type) else function  # type: ignore[misc]
+
+    @functools.wraps(target)
+    def checked(*arguments: Any, **keywords: Any) -> Any:
+        for name in keywords:
+            if name not in known:
+                raise TypeError(f"{function.__name__}() has no keyword `{name}`. {suggest(name, known)}")
+        return target(*arguments, **keywords)
+
+    if not isinstance(function, type):
+        return cast(Function, checked)
+    function.__init__ = checked  # type: ignore[misc]
+    return function

@@ -10,9 +10,8 @@ import jax
 import numpy as np
 
 from precisionlab.compute.execution import is_traced, kernel_context
-from precisionlab.controls.keywords import checks_keywords
 from precisionlab.controls.scope import resolve
-from precisionlab.controls.settings import Settings
+from precisionlab.controls.settings import Settings, takes_fields
 from precisionlab.programs.calls import Call, check_request, first_step, hand_back, room_for, trace_call
 from precisionlab.programs.carriers import carry_as, to_dtype
 from precisionlab.programs.findings import Finding, Inspector
@@ -25,7 +24,7 @@ from precisionlab.programs.steps import is_float
 from precisionlab.programs.tape import Tape
 
 
-@checks_keywords
+@takes_fields
 def blame(
     function: Callable[..., Any],
     *,
@@ -44,7 +43,7 @@ def blame(
     def blamed(*args: Any, **kwargs: Any) -> Report:
         start = first_step(resolve(settings, fields), names, key)
         with room_for(start.settings):
-            call = trace_call(function, args, kwargs, start.settings)
+            call = trace_call(function, args, kwargs, start)
         if is_traced((call.inputs, start.key)):
             raise TypeError(
                 "blame needs actual values. Put jit, vmap or grad inside it: pl.blame(jax.grad(f))."

@@ -2,22 +2,23 @@
 
 import contextlib
 import dataclasses
+import itertools
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import jax
-import numpy as np
 from jax.extend.core import Jaxpr
 
-from precisionlab.compute.elementwise import round_to
 from precisionlab.compute.execution import check_key, deliver
 from precisionlab.compute.operands import Operand
 from precisionlab.controls.scope import resolve
 from precisionlab.controls.settings import Settings
-from precisionlab.floats.formats import DTYPE_FORMATS, FP32, FP64
+from precisionlab.floats.formats import DTYPE_FORMATS, FP64
 from precisionlab.floats.modes import Rounding
-from precisionlab.programs.staging import stage, trace
-from precisionlab.programs.steps import Step, is_float
+from precisionlab.programs.arguments import adopt, cast, is_array, stand_in
+from precisionlab.programs.rules.table import check_sizes
+from precisionlab.programs.staging import trace
+from precisionlab.programs.steps import Step
 
 
 def check_request(
@@ -58,29 +59,6 @@ def room_for(settings: Settings) -> Any:
     return jax.enable_x64(True) if settings.fmt == FP64 else contextlib.nullcontext()
 
 
-def _is_array(leaf: Any) -> bool:
-    return isinstance(leaf, jax.Array) or (
-        isinstance(leaf, np.ndarray | np.generic) and leaf.dtype.kind not in "OSUMm"
-    )
-
-
-def _cast(x: Any, settings: Settings) -> Any:
-    """An argument in the dtype that the program will see, rounded once, to nearest even."""
-    if isinstance(x, jax.Array):
-        if not (settings.fmt and is_float(x)) or x.dtype == settings.fmt.dtype:
-            return x
-        conversion = trace(lambda x: x.astype(settings.fmt.dtype), x)[0]
-        return stage(conversion, [x], None, Settings(), frozenset())[0]
-    if not (isinstance(x, float) or is_float(x)):
-        return x
-    if settings.fmt:
-        return np.asarray(round_to(x, settings.fmt)).astype(settings.fmt.dtype)
-    if type(x) is float or x.dtype.itemsize <= 4:
-        return x  # a Python number stays one, and adapts to the arrays beside it
-    with np.errstate(over="ignore"):
-        return np.asarray(x, (FP64 if jax.enable_x64.value else FP32).dtype)
-
-
 @dataclasses.dataclass(frozen=True)
 class Call:
     jaxpr: Jaxpr
@@ -89,48 +67,43 @@ class Call:
     rebuild: Callable[[list[Any]], Any]  # from the jaxpr's outputs to the function's result
 
 
-def trace_call(function: Callable[..., Any], args: Any, kwargs: Any, settings: Settings) -> Call:
+def trace_call(function: Callable[..., Any], args: Any, kwargs: Any, start: Step) -> Call:
     """Arrays are traced, and so are Python floats outside modules. All else stays as it is."""
-    leaves, tree = jax.tree.flatten((args, kwargs))
+    placed, tree = jax.tree.flatten_with_path((args, kwargs))
+    names = [("args", "kwargs")[path[0].idx] + jax.tree_util.keystr(path[1:]) for path, _ in placed]
+    leaves = [adopt(name, leaf, start.settings) for name, (_, leaf) in zip(names, placed, strict=True)]
     outside = jax.tree.leaves((args, kwargs), is_leaf=lambda node: not isinstance(node, tuple | list | dict))
     is_loose = [type(node) is float for node in outside for _ in jax.tree.leaves(node)]
+
+    def attempt(is_input: list[bool]) -> Call:
+        given = list(itertools.compress(zip(names, leaves, strict=True), is_input))
+        rebuilds = []
+
+        def on_arrays(*arrays: Any) -> list[Any]:
+            args, kwargs = jax.tree.unflatten(tree, _fill(leaves, is_input, arrays))
+            results, result_tree = jax.tree.flatten(function(*args, **kwargs))
+            is_output = [is_array(x) for x in results]
+            rest = [None if is_array(x) else x for x in results]
+            rebuilds.append(lambda outputs: jax.tree.unflatten(result_tree, _fill(rest, is_output, outputs)))
+            return [x for x in results if is_array(x)]
+
+        jaxpr, constants, _ = trace(on_arrays, *(stand_in(name, x, start.settings) for name, x in given))
+        check_sizes(jaxpr, dataclasses.replace(start, key=None))
+        inputs = [cast(name, x, start.settings) for name, x in given]
+        return Call(jaxpr, [*constants, *inputs], [*constants, *(x for _, x in given)], rebuilds[0])
+
     try:
-        return _trace_with(
-            function,
-            leaves,
-            tree,
-            [_is_array(x) or loose for x, loose in zip(leaves, is_loose, strict=True)],
-            settings,
-        )
+        return attempt([is_array(x) or loose for x, loose in zip(leaves, is_loose, strict=True)])
     except jax.errors.ConcretizationTypeError:
         if not any(is_loose):
             raise
     # The function needs the value of a Python float, as in `if rate > 0`.
-    return _trace_with(function, leaves, tree, [_is_array(x) for x in leaves], settings)
+    return attempt([is_array(x) for x in leaves])
 
 
 def _fill(leaves: list[Any], is_slot: list[bool], values: Iterable[Any]) -> list[Any]:
     remaining = iter(values)
     return [next(remaining) if slot else leaf for leaf, slot in zip(leaves, is_slot, strict=True)]
-
-
-def _trace_with(
-    function: Callable[..., Any], leaves: list[Any], tree: Any, is_input: list[bool], settings: Settings
-) -> Call:
-    rebuilds = []
-
-    def on_arrays(*arrays: Any) -> list[Any]:
-        args, kwargs = jax.tree.unflatten(tree, _fill(leaves, is_input, arrays))
-        results, result_tree = jax.tree.flatten(function(*args, **kwargs))
-        is_output = [_is_array(x) for x in results]
-        rest = [None if _is_array(x) else x for x in results]
-        rebuilds.append(lambda outputs: jax.tree.unflatten(result_tree, _fill(rest, is_output, outputs)))
-        return [x for x in results if _is_array(x)]
-
-    given = [leaf for leaf, chosen in zip(leaves, is_input, strict=True) if chosen]
-    cast = [_cast(x, settings) for x in given]
-    jaxpr, constants, _ = trace(on_arrays, *cast)
-    return Call(jaxpr, [*constants, *cast], [*constants, *given], rebuilds[0])
 
 
 def hand_back(call: Call, outputs: list[Any], args: Any) -> Any:

@@ -4,14 +4,13 @@ import functools
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from precisionlab.controls.keywords import checks_keywords
 from precisionlab.controls.scope import resolve
-from precisionlab.controls.settings import Settings
+from precisionlab.controls.settings import Settings, takes_fields
 from precisionlab.programs.calls import check_request, first_step, hand_back, room_for, trace_call
 from precisionlab.programs.staging import stage
 
 
-@checks_keywords
+@takes_fields
 def emulate(
     function: Callable[..., Any],
     *,
@@ -34,7 +33,7 @@ def emulate(
     def emulated(*args: Any, **kwargs: Any) -> Any:
         start = first_step(resolve(settings, fields), names, key)
         with room_for(start.settings):
-            call = trace_call(function, args, kwargs, start.settings)
+            call = trace_call(function, args, kwargs, start)
             outputs = stage(call.jaxpr, call.inputs, start.key, start.settings, names)
         return hand_back(call, outputs, (args, kwargs))
 

@@ -66,7 +66,8 @@ def _run(*operands: Any, is_eager: bool, jaxpr: Jaxpr, has_key: bool, **options:
         inputs = [carry_as(x, variable.aval) for x, variable in zip(inputs, jaxpr.invars, strict=True)]
         outputs = Emulator(is_eager).walk(jaxpr, Step(key=key, **options), inputs)
         outputs = [to_dtype(x, atom.aval) for x, atom in zip(outputs, jaxpr.outvars, strict=True)]
-        return jax.device_put(outputs) if is_eager else outputs
+        # JAX 0.10 cannot hold a 6-bit array, and NumPy can.
+        return [jax.device_put(x) if is_eager and "float6_" not in x.dtype.name else x for x in outputs]
 
 
 def _lower(context: Any, *operands: Any, **params: Any) -> Any:

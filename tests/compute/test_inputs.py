@@ -39,6 +39,12 @@ SLOW_CALLS = {
     "mma": (lambda x: pl.mma(x, x, x, device="v100", operand_fmt="fp16"), X @ X + X),
     "error_bound": (lambda x: pl.error_bound(x, x) < 22 * 2**-24, np.ones((2, 2))),
     "bracket": (lambda x: pl.bracket(x, x).lo, X @ X),
+    "sub": (lambda x: pl.sub(x, 1), X - 1),
+    "mul": (lambda x: pl.mul(x, x), X),
+    "div": (lambda x: pl.div(x, 2), X / 2),
+    "sqrt": (pl.sqrt, X),
+    "fma": (lambda x: pl.fma(x, x, x), X + X),
+    "sliced": (lambda x: pl.bracket(x, x, "sliced").contains(X @ X), np.ones((2, 2))),
     "assert_matmul_close": (lambda x: pl.testing.assert_matmul_close(X @ X, x, x), None),
 }
 
@@ -89,10 +95,51 @@ def test_a_misspelt_keyword_gets_the_nearest_spelling():
         (lambda: pl.bracket(X, X, metod="sliced"), "method"),
         (lambda: pl.round_to(X, "bf16", saturat=True), "saturate"),
         (lambda: pl.mma(X, X, device="h100", operand_format="bf16"), "operand_fmt"),
+        (lambda: pl.using(setings=pl.Settings()), "settings"),
+        (lambda: pl.Interval(1, hii=2), "hi"),
+        (lambda: pl.Format(exponent_bit=5, fraction_bits=2), "exponent_bits"),
+        (lambda: pl.Registry(xpuu="registry"), "xpu"),
+        (lambda: pl.emulate(abs, nativ=()), "native"),
+        (lambda: pl.probe(sise=64), "size"),
         (lambda: pl.fpmode(rounding_mode="PosInf"), "rounding"),
     ]:
         with pytest.raises(TypeError, match=f"Did you mean '{right}'"):
             call()
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: pl.Settings("h100"), "device='h100'"),
+        (lambda: pl.Settings(fma=X), "`fma` must be True or False"),
+        (lambda: pl.Registry().set("fp32_precision", X), "fp32_precision takes one of"),
+        (lambda: pl.round_to(jax.random.key(0), "bf16"), "`x`.*as `key=`"),
+        (lambda: pl.self_division_census("e4m3", rounding="Stochastic", key=3), "`key` must be"),
+        (lambda: pl.identify(X, X, X, progress="no"), "`progress` must be"),
+        (lambda: pl.probe(lambda a: a), "`matmul` must take two NumPy arrays"),
+        (lambda: pl.spirv.lower(["round"]), "Unknown built-in"),
+        (lambda: pl.spirv.lower("__spirv_RoundFToTF32INTEL", None), r"Pass extensions=\["),
+        (lambda: pl.emulate(abs)(np.array([2**40])), r"`args\[0\]` holds integers.*x64"),
+        (lambda: pl.blame(lambda x: x)(x=np.ma.masked_equal(X, 0)), r"`kwargs\['x'\]` has masked"),
+    ],
+)
+def test_a_bad_option_is_refused_by_name(call, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        call()
+
+
+@pytest.mark.parametrize("dtype", [">f4", ">f8", np.longdouble, object])
+def test_a_program_is_emulated_whatever_kind_of_array_it_is_given(dtype):
+    x = (X * (1 + 2**-12)).astype(dtype)  # TF32 has no room for the last bit
+    assert np.array_equal(pl.emulate(lambda x: x @ x)(x), X @ X)
+    assert pl.blame(lambda x: x @ x)(x).error == pytest.approx(2**-11, rel=0.01)
+
+
+@pytest.mark.parametrize("dtype", [">i4", bool, ml_dtypes.float6_e3m2fn])
+def test_a_program_keeps_the_dtype_that_it_is_given(dtype):
+    result = pl.emulate(lambda x: x * x)(X.astype(dtype))
+    assert result.dtype.name == np.dtype(dtype).name
+    assert np.array_equal(result, X)
 
 
 def test_empty_arrays_and_scalars():
@@ -137,10 +184,20 @@ def test_float64_under_a_trace_needs_x64():
 
 def test_a_huge_product_is_refused_before_any_copy():
     huge = np.broadcast_to(np.float16(1), (10**6, 10**6))
-    for product in (pl.matmul, pl.exact_matmul, pl.error_bound, pl.bracket):
+    programs = pl.emulate(jax.jit(jnp.matmul), fmt="bf16"), pl.blame(jnp.matmul)
+    for product in (pl.matmul, pl.exact_matmul, pl.error_bound, pl.bracket, *programs):
         for a, b in [(huge, huge), (huge[:, :1], huge[:1])]:
             with pytest.raises(ValueError, match="size_limit"):
                 product(a, b)
+    for call in (
+        lambda: pl.verified_solve(huge, huge[0]),
+        lambda: huge @ pl.Interval(huge[0]),
+        lambda: pl.probe(size=10**6),
+        lambda: pl.emulate(lambda x: jax.lax.conv(x, x[..., :3], (1,), "SAME"), fmt="bf16")(huge[:, None]),
+    ):
+        with pytest.raises(ValueError, match="size_limit"):
+            call()
+    assert pl.Settings(size_limit=1e15).size_limit == 10**15
     with pl.using(size_limit=10), pytest.raises(ValueError, match="size_limit=10"):
         pl.mma(X, X, device="h100", operand_fmt="tf32")
 

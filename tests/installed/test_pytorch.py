@@ -28,6 +28,17 @@ def test_a_tensor_brings_its_format():
         pl.sqrt(torch.tensor(1j))
 
 
+def test_a_program_given_tensors_is_emulated():
+    x = torch.tensor(X * (1 + 2**-12), dtype=torch.float32)  # TF32 has no room for the last bit
+    assert np.array_equal(pl.emulate(lambda x: x @ x)(x), X @ X)
+    assert pl.blame(lambda x: x @ x)(x).rows[0].primitive == "dot_general"
+
+
+def test_dtypes_and_lists_of_tensors():
+    parts = [torch.tensor(1.5, dtype=torch.bfloat16), torch.tensor(257.0, requires_grad=True)]
+    assert pl.round_to(parts, torch.bfloat16).tolist() == [1.5, 256]
+
+
 def test_the_example_in_the_docs():
     (source,) = (text for text in examples("docs/diagnosis.md") if "import torch" in text)
     names = {}

@@ -27,10 +27,22 @@ def other_axes(x: Any, *taken: int) -> list[int]:
     return [axis for axis in range(x.ndim) if axis not in taken]
 
 
-def _check_size(step: Step, batch: int, rows: int, depth: int, columns: int) -> None:
-    shapes = {"lhs": (batch, rows, depth), "rhs": (batch, depth, columns)}
-    a, b = (Operand(name, jax.ShapeDtypeStruct(shape, np.float32), None) for name, shape in shapes.items())
-    product_shape(a, b, step.settings.size_limit)
+def check_size(step: Step) -> None:
+    """Refuse a product or a convolution that is past the size limit, from its types alone."""
+    (a, b), entries = (x.shape for x in step.input_types), math.prod(step.output_types[0].shape)
+    if step.name == "dot_general":
+        (a_summed, b_summed), (a_batch, b_batch) = step.params["dimension_numbers"]
+        batch, depth = (math.prod(a[axis] for axis in axes) for axes in (a_batch, a_summed))
+        columns = math.prod(size for axis, size in enumerate(b) if axis not in (*b_batch, *b_summed))
+    else:
+        batch = step.params["batch_group_count"] * step.params["feature_group_count"]
+        filters, *window = (b[axis] for axis in step.params["dimension_numbers"].rhs_spec)
+        depth, columns = math.prod(window), filters // batch
+    shapes = {"lhs": (batch, entries // max(batch * columns, 1), depth), "rhs": (batch, depth, columns)}
+    lhs, rhs = (
+        Operand(name, jax.ShapeDtypeStruct(shape, np.float32), None) for name, shape in shapes.items()
+    )
+    product_shape(lhs, rhs, step.settings.size_limit)
 
 
 def _multiply(op: str, step: Step, a: Any, b: Any) -> Any:
@@ -44,8 +56,7 @@ def dot_general(step: Step, a: Any, b: Any) -> Any:
     (a_summed, b_summed), (a_batch, b_batch) = step.params["dimension_numbers"]
     a_groups = a_batch, other_axes(a, *a_batch, *a_summed), a_summed
     b_groups = b_batch, b_summed, other_axes(b, *b_batch, *b_summed)
-    sizes = [math.prod(a.shape[axis] for axis in group) for group in a_groups]
-    _check_size(step, sizes[0], sizes[1], sizes[2], math.prod(b.shape[axis] for axis in b_groups[2]))
+    check_size(step)
     product = _multiply("matmul", step, group_axes(a, *a_groups), group_axes(b, *b_groups))
     return product.reshape(step.output_types[0].shape)
 
@@ -58,8 +69,8 @@ def convolution(step: Step, image: Any, kernel: Any) -> Any:
     count, filters, *places = (step.output_types[0].shape[axis] for axis in result_axes)
     batch_groups, feature_groups = params["batch_group_count"], params["feature_group_count"]
     groups, (channels, *window) = batch_groups * feature_groups, kernel.shape[1:]
-    rows, taps = count * math.prod(places), math.prod(window)
-    _check_size(step, groups, rows, taps * channels, filters // groups)
+    taps = math.prod(window)
+    check_size(step)
 
     geometry = params["window_strides"], params["padding"], params["lhs_dilation"], params["rhs_dilation"]
     patches = windows(image, 0, places, window, *geometry)

@@ -1,17 +1,19 @@
 """Which rule runs each primitive. The keys are names, since JAX's versions differ in what they have."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
+from jax.extend.core import Jaxpr, jaxprs_in_params
 
 from precisionlab.floats.formats import DTYPE_FORMATS
 from precisionlab.programs.carriers import carry
 from precisionlab.programs.locations import is_ours
 from precisionlab.programs.rules import entrywise, ordering, products, reductions
 from precisionlab.programs.rules.movement import move, natively
-from precisionlab.programs.steps import Step
+from precisionlab.programs.steps import Step, is_float
 
 Rule = Callable[..., Any]
 
@@ -111,10 +113,29 @@ def rule_for(step: Step) -> Rule:
     )
 
 
-def run_rule(step: Step, inputs: list[Any]) -> list[Any]:
+@contextlib.contextmanager
+def _at_the_users_line(step: Step) -> Iterator[None]:
     try:
-        result = rule_for(step)(step, *inputs)
+        yield
     except ValueError as error:
         error.args = (f"`{step.name}` at {step.location}: {error}",)
         raise
+
+
+def run_rule(step: Step, inputs: list[Any]) -> list[Any]:
+    with _at_the_users_line(step):
+        result = rule_for(step)(step, *inputs)
     return [carry(x) for x in (result if step.equation.primitive.multiple_results else [result])]
+
+
+def check_sizes(jaxpr: Jaxpr, caller: Step) -> None:
+    """Refuse a program with a product past the size limit, before anything is copied or run."""
+    for equation in jaxpr.eqns:
+        step = caller.enter(equation, 0)
+        if step.name in ("emulate", *step.native) or is_library_kernel(step):
+            continue  # these have settings of their own, or none
+        if step.name in ("dot_general", "conv_general_dilated") and is_float(step.output_types[0]):
+            with _at_the_users_line(step):
+                products.check_size(step)
+        for inner in jaxprs_in_params(step.params):
+            check_sizes(inner, step)
