@@ -53,7 +53,8 @@ def _sum_of_products(a_slices: list[jax.Array], b_slices: list[jax.Array]) -> ja
 
     def product(a: jax.Array, b: jax.Array) -> jax.Array:
         a, b = lax.optimization_barrier(a), lax.optimization_barrier(b)
-        sums = jnp.einsum("...mk,...nk->...mn", a, b, preferred_element_type=jnp.int32)
+        # With no precision named, a caller's `jax.default_matmul_precision` could make this a float product.
+        sums = jnp.einsum("...mk,...nk->...mn", a, b, precision="default", preferred_element_type=jnp.int32)
         return lax.optimization_barrier(sums).astype(jnp.float64)
 
     def in_pieces(x: jax.Array) -> jax.Array:

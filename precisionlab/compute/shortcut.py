@@ -34,7 +34,8 @@ def is_worthwhile(arithmetic: Arithmetic, multiply_adds: int) -> bool:
 def _stays_in_range(a: jax.Array, b: jax.Array, operand_fmt: Format, fmt: Format) -> jax.Array:
     """Whether every partial sum is sure to be zero or a normal number of `fmt`."""
     smallest = [jnp.min(jnp.abs(x), where=~is_zero(x), initial=1.0).astype(float) for x in (a, b)]
-    largest = [jnp.max(jnp.abs(x)).astype(float) for x in (a, b)]
+    # On the CPU, JAX 0.10 can lose a NaN in the maximum of a large array.
+    largest = [jnp.max(jnp.where(jnp.isnan(x), jnp.inf, jnp.abs(x))).astype(float) for x in (a, b)]
     lowest_bit = smallest[0] * smallest[1] * (operand_fmt.epsilon / 2) ** 2
     room = fmt.largest * math.exp(-len(a) * fmt.epsilon) / (len(a) + 1)
     return (lowest_bit >= fmt.smallest_normal) & (largest[0] * largest[1] < room)

@@ -114,7 +114,8 @@ def multiply_accumulate(a: jax.Array, b: jax.Array, c: jax.Array, unit: MatrixUn
 
     def with_specials() -> jax.Array:
         # Infinities and NaN add up alike in any order, so one native product settles them all.
-        special = jnp.einsum("k...m,k...n->...mn", sign_or_special(a), sign_or_special(b)) + c
+        stand_ins = sign_or_special(a), sign_or_special(b)
+        special = jnp.einsum("k...m,k...n->...mn", *stand_ins, precision="highest") + c
         return jnp.where(jnp.isfinite(special), result, special + jnp.where(jnp.isnan(result), 0, result))
 
     return lax.cond(jnp.isfinite(result).all(), lambda: result, with_specials)

@@ -164,6 +164,13 @@ def test_same_bits_under_jit_and_vmap():
         assert_same_bits(jax.vmap(jax.jit(product))(jnp.asarray(A)), product(A))
 
 
+def test_a_callers_default_precision_does_not_reach_our_kernels():
+    with jax.default_matmul_precision("TF32_TF32_F32_X3"):  # a CPU refuses any product that it reaches
+        product, bound = pl.matmul(A, B, precision="tf32"), pl.error_bound(A, B, precision="tf32")
+        assert pl.bracket(A, B, "sliced").contains(exact_product(A, B)).all()
+    assert np.all(abs(pl.matmul_error(product, A, B)) <= bound)
+
+
 def test_each_step_of_a_stochastic_product_has_its_own_randomness():
     x = np.concatenate([np.ones((1, 2000)), np.full((512, 2000), 2.0**-10)])
     sums = pl.sum(x, 0, fmt="bf16", accumulator="bf16", rounding="Stochastic", key=jax.random.key(0))
