@@ -4,6 +4,7 @@ It needs Linux, and the `peers` dependency group.
 """
 
 import argparse
+import dataclasses
 import functools
 import os
 import subprocess
@@ -24,6 +25,11 @@ from timing import median_seconds, report
 import precisionlab as pl
 
 RNG = np.random.default_rng(0)
+FORMATS = {
+    "tf32": dataclasses.replace(gfloat.formats.format_info_bfloat16, k=19, precision=11, num_high_nans=1023),
+    "bf16": gfloat.formats.format_info_bfloat16,
+    "fp16": gfloat.formats.format_info_binary16,
+}
 # Each of our modes, as gfloat and pychop name it.
 MODES = {
     "NearestEven": (gfloat.RoundMode.TiesToEven, 1),
@@ -36,10 +42,7 @@ MODES = {
 
 def rounding() -> None:
     x, negative = jnp.asarray(RNG.standard_normal(10**7, np.float32)), jax.jit(jnp.negative)
-    for name, info in (
-        ("bf16", gfloat.formats.format_info_bfloat16),
-        ("fp16", gfloat.formats.format_info_binary16),
-    ):
+    for name, info in FORMATS.items():
         for mode, (gfloat_mode, pychop_mode) in MODES.items():
             rivals = {
                 "jit(negative)": negative,
@@ -49,8 +52,10 @@ def rounding() -> None:
                     pychop.Chop(info.expBits, info.tSignificandBits, pychop_mode).__call__
                 ),
             }
-            work = {rival: functools.partial(function, x) for rival, function in rivals.items()}
-            report(f"round_to {name} {mode}, 1e7 values", median_seconds(work, 11))
+            work = [(rival, functools.partial(function, x)) for rival, function in rivals.items()]
+            # The first two are close, so they need many more turns to tell apart.
+            report(f"round_to {name} {mode}, 1e7 values", median_seconds(dict(work[:2]), 51))
+            report("  and its peers", median_seconds(dict(work[1:]), 3))
 
 
 def products() -> None:
@@ -86,6 +91,16 @@ def products() -> None:
         # A peer's threads spin on after it returns, so here each side has several calls in a row.
         turns = [[median_seconds({"time": call}, 3)["time"] for call in (ours, peer)] for _ in range(3)]
         report("  and its peer", dict(zip(("precisionlab", name), np.median(turns, axis=0), strict=True)))
+
+    sparse = x * (x > 0.5)
+    others = {
+        "jnp.matmul": lambda: x @ y,
+        "fp32 chain, to nearest": lambda: pl.matmul(x, y),
+        "directed bracket, half zeros": lambda: pl.bracket(sparse, y),
+        "fp32 chain, with no shortcut": lambda: pl.matmul(x * 2.0**-120, y),
+        "fp64 chain": lambda: pl.matmul(x, y, fmt="fp64"),
+    }
+    report("Other chains, 128x512x128", median_seconds(others, 11))
 
 
 def python(source: str) -> None:
