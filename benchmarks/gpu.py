@@ -27,6 +27,8 @@ def main() -> None:
     seconds = median_seconds(work, 10)
     seconds |= median_seconds({"emulated on the CPU": lambda: pl.matmul(*on_cpu, precision="tf32")}, 1)
     report("H100 TF32 product, 2048 x 2048 x 2048", seconds)
+    chains = {"fp32 chain": lambda: pl.matmul(a, b), "directed bracket": lambda: pl.bracket(a, b)}
+    report("Other products of that size, on the GPU", median_seconds(chains, 10))
 
 
 if __name__ == "__main__":

@@ -88,8 +88,9 @@ def products() -> None:
         report(
             f"{title}, 128x512x128", median_seconds({"jnp.matmul": lambda: x @ y, "precisionlab": ours}, 51)
         )
-        # A peer's threads spin on after it returns, so here each side has several calls in a row.
-        turns = [[median_seconds({"time": call}, 3)["time"] for call in (ours, peer)] for _ in range(3)]
+        # A peer's threads spin on after it returns, so here each side has many calls in a row.
+        sides = (ours, 51), (peer, 3)
+        turns = [[median_seconds({"time": call}, count)["time"] for call, count in sides] for _ in range(3)]
         report("  and its peer", dict(zip(("precisionlab", name), np.median(turns, axis=0), strict=True)))
 
     sparse = x * (x > 0.5)
@@ -109,7 +110,7 @@ def python(source: str) -> None:
 
 def fresh_processes() -> None:
     work = {name: functools.partial(python, f"import {name}") for name in ("jax", "precisionlab")}
-    report("Import", median_seconds(work, 7))
+    report("Import", median_seconds(work, 15))
     python("""
 import time, numpy as np, precisionlab as pl
 data = np.load("tests/data/hopper.npz")

@@ -1,22 +1,26 @@
 """Time rivals in turns, so that a change in the machine's load hits them all alike."""
 
-import statistics
 import time
 from collections.abc import Callable
 from typing import Any
 
 import jax
+import numpy as np
 
 
 def median_seconds(work: dict[str, Callable[[], Any]], rounds: int) -> dict[str, float]:
-    """The median time of each piece of work, after one untimed call that compiles it."""
+    """The time of each piece of work, after one untimed call that compiles it.
+
+    The first gets its median. The others get that, times the median of their ratios to it within a turn.
+    """
     times: dict[str, list[float]] = {name: [] for name in work}
     for _ in range(rounds + 1):
         for name, call in work.items():
             start = time.perf_counter()
             jax.block_until_ready(call())
             times[name].append(time.perf_counter() - start)
-    return {name: statistics.median(seconds[1:]) for name, seconds in times.items()}
+    first = np.array(next(iter(times.values()))[1:])
+    return {name: np.median(first) * np.median(seconds[1:] / first) for name, seconds in times.items()}
 
 
 def report(title: str, seconds: dict[str, float]) -> None:

@@ -1,7 +1,7 @@
 """See, on any CPU, what an accelerator really does to your numbers."""
 
 import importlib
-from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
 from precisionlab.analysis.bounds import error_bound
 from precisionlab.analysis.brackets import bracket
@@ -20,8 +20,11 @@ from precisionlab.controls.registry import Registry
 from precisionlab.controls.scope import current, fpmode, using
 from precisionlab.controls.settings import Settings
 from precisionlab.floats.formats import Format
-from precisionlab.programs.blaming import blame
-from precisionlab.programs.emulation import emulate
+from precisionlab.floats.names import suggest
+
+if TYPE_CHECKING:
+    from precisionlab.programs.blaming import blame
+    from precisionlab.programs.emulation import emulate
 
 __all__ = [
     "Format",
@@ -60,8 +63,18 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> ModuleType:
-    # Loaded on first use, so that a script never pays for matplotlib or ipywidgets.
-    if name in ("plots", "spirv", "testing", "widgets"):
+# Loaded on first use, so that a script never pays for matplotlib, ipywidgets or JAX's extension API.
+_MODULES = ("plots", "spirv", "testing", "widgets")
+_FUNCTIONS = {"blame": "programs.blaming", "emulate": "programs.emulation"}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
         return importlib.import_module(f"precisionlab.{name}")
-    raise AttributeError(f"module 'precisionlab' has no attribute {name!r}")
+    if name in _FUNCTIONS:
+        return getattr(importlib.import_module(f"precisionlab.{_FUNCTIONS[name]}"), name)
+    raise AttributeError(f"module 'precisionlab' has no attribute {name!r}. {suggest(name, __dir__())}")
+
+
+def __dir__() -> list[str]:
+    return sorted([*__all__, *_MODULES])

@@ -1,9 +1,10 @@
 """Everything that a user can ask for."""
 
+import copy
 import dataclasses
 import functools
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, Self
 
 from precisionlab.controls import isa
@@ -53,21 +54,27 @@ class Settings:
     def __new__(cls, *unnamed: Any, **fields: Any) -> Self:
         if unnamed:
             raise TypeError(f"Give {unnamed[0]!r} the name of its setting, as in pl.Settings(device='h100').")
-        for name in fields:
-            if name not in FIELDS:
-                raise TypeError(f"Unknown setting `{name}`. {suggest(name, FIELDS)}")
+        _check_names(fields)
         return super().__new__(cls)
 
     def __post_init__(self) -> None:
-        for name, read in _READERS.items():
-            value = getattr(self, name)
-            if value is not None or FIELDS[name] is not None:
-                object.__setattr__(self, name, read(name, value))
-        object.__setattr__(self, "isa", isa.parse(self.isa, self.isa_policy))
+        self._take(vars(self).copy())
+
+    def _take(self, fields: dict[str, Any]) -> None:
+        """Check each value, and store it in its proper spelling."""
+        for name, value in fields.items():
+            is_unset = value is None and FIELDS[name] is None
+            object.__setattr__(self, name, None if is_unset else _READERS[name](name, value))
+        if "isa" in fields or "isa_policy" in fields:
+            object.__setattr__(self, "isa", isa.parse(self.isa, self.isa_policy))
 
     def replace(self, **fields: Any) -> "Settings":
         """A copy with some fields changed."""
-        return dataclasses.replace(self, **fields) if fields else self
+        # Every call of an operation comes through here, so the other fields are not checked again.
+        _check_names(fields)
+        changed = copy.copy(self)
+        changed._take(fields)
+        return changed
 
     @property
     def changed(self) -> dict[str, Any]:
@@ -76,6 +83,12 @@ class Settings:
 
     def __repr__(self) -> str:
         return f"Settings({', '.join(f'{name}={value!r}' for name, value in self.changed.items())})"
+
+
+def _check_names(names: Iterable[str]) -> None:
+    for name in names:
+        if name not in FIELDS:
+            raise TypeError(f"Unknown setting `{name}`. {suggest(name, FIELDS)}")
 
 
 def takes_fields(function: Function) -> Function:
@@ -104,6 +117,7 @@ FIELDS = {field.name: field.default for field in dataclasses.fields(Settings)}
 _READERS: dict[str, Callable[[str, Any], Any]] = {
     "device": lambda _, value: as_device(value).name,
     "registry": _read_registry,
+    "isa": lambda _, value: value,  # it is read together with its policy
     **dict.fromkeys(("fmt", "accumulator"), lambda name, value: as_format(value, name)),
     **dict.fromkeys(("rounding", "operand_rounding"), lambda name, value: as_rounding(value, name)),
     **dict.fromkeys(("flush_to_zero", "fma"), check_flag),

@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from precisionlab.floats.bits import from_bits, pattern, sign_or_special, to_bits
+from precisionlab.floats.bits import from_bits, pattern, sign_or_special, significand_and_field, to_bits
 from precisionlab.floats.formats import FP32, Format
 from precisionlab.floats.modes import Rounding, Target
 from precisionlab.floats.rounding import round_float
@@ -53,9 +53,8 @@ def _read(bits: jax.Array, fmt: Format, fraction_bits: int) -> _Fields:
 def _cut(digits: jax.Array, places: jax.Array) -> jax.Array:
     """digits / 2**places, toward zero. A shift alone would round negative numbers down."""
     minus_one_if_negative = digits >> 31
-    return (
-        digits + minus_one_if_negative >> jnp.minimum(places.astype(jnp.uint32), 31).astype(jnp.int32)
-    ) - minus_one_if_negative
+    places = jnp.minimum(places.astype(jnp.uint32), 31).astype(jnp.int32)  # in the form that LLVM can drop
+    return (digits + minus_one_if_negative >> places) - minus_one_if_negative
 
 
 def _add_block(
@@ -70,13 +69,15 @@ def _add_block(
     for term in terms:
         largest = jnp.maximum(largest, term.exponent)
 
-    bound = adder.products * 4 << adder.alignment_bits
+    bound = adder.products * 4 << adder.alignment_bits  # each product's significand is below 4
     integer = jnp.int32 if bound <= 2**31 else jnp.int64
     units = sum(_cut(term.digits, largest - term.exponent).astype(integer) for term in terms)
     total = units + _cut(addend.digits, largest - addend.exponent)
-    # With c, the total may need one bit more than its word has. Then the products decide the sign.
-    negative = (jnp.where(jnp.abs(units) > 2**30, units, total) if bound == 2**31 else total) < 0
-    magnitude = jnp.where(negative, -total, total).astype(jnp.uint32)
+    negative, magnitude = total < 0, jnp.abs(total)
+    if bound >= 2**31:
+        # With c, the total may need one bit more than its word has. Then the products decide the sign.
+        negative = jnp.where(jnp.abs(units) > 2**30, units, total) < 0
+        magnitude = jnp.where(negative, -total, total).astype(jnp.uint32)
     result = _normalise(negative, magnitude, largest - adder.alignment_bits, adder.result)
     special = jnp.where(addend.exponent == _EXPONENT_OF_SPECIALS, c, _NAN)
     return jnp.where(largest > _EXPONENT_OF_SPECIALS // 2, special, result)
@@ -84,17 +85,21 @@ def _add_block(
 
 def _normalise(negative: jax.Array, magnitude: jax.Array, last_place: jax.Array, target: Target) -> jax.Array:
     """The float32 bits of ±magnitude * 2**last_place, rounded to `target`."""
-    leading = lax.clz(magnitude)
-    binade = last_place + 31 - leading.astype(jnp.int32) - FP32.min_exponent
-    digits, dropped = magnitude << leading, 8 + jnp.maximum(-binade, 0).astype(jnp.uint32)
-    bits = (jnp.maximum(binade, 0).astype(jnp.uint32) << FP32.fraction_bits) + (digits >> dropped)
+    # With the first bit that float32 has no room for cleared, the conversion can only round down.
+    truncated = (magnitude & ~(magnitude >> 24)).astype(jnp.float32)
+    significand, field = (x.astype(jnp.int32) for x in significand_and_field(truncated))
+    binade = field - 1 + last_place  # counted from the lowest normal one
+    subnormal_shift = jnp.maximum(-binade, 0).astype(jnp.uint32)
+    bits = (jnp.maximum(binade, 0) << FP32.fraction_bits).astype(jnp.uint32)
+    bits += significand.astype(jnp.uint32) >> subnormal_shift
     if target.rounding == Rounding.Zero:
         # Unlike IEEE truncation, the unit overflows to infinity.
         unused = FP32.fraction_bits - target.fmt.fraction_bits
         bits = jnp.minimum(bits, _INFINITY) >> unused << unused
     else:
         # The last bit records what was dropped, so that this second rounding sees no false tie.
-        bits = to_bits(round_float(from_bits(bits | (digits >> dropped << dropped != digits)), target))
+        bits |= truncated.astype(magnitude.dtype) != magnitude
+        bits = to_bits(round_float(from_bits(bits), target))
     # Its zeros are all positive.
     return jnp.where((magnitude == 0) | (bits == 0), 0, bits | negative.astype(jnp.uint32) << 31)
 

@@ -208,4 +208,7 @@ def test_importing_changes_nothing_and_loads_no_front_end():
         pl.add(1, 2), pl.spirv, pl.testing
         assert not jax.config.jax_enable_x64
         assert not {"matplotlib", "ipywidgets", "pytest", "tqdm"} & set(sys.modules)
+        assert "precisionlab.programs" not in sys.modules
+        from precisionlab import *
+        assert emulate is pl.emulate and "blame" in dir(pl) and not jax.config.jax_enable_x64
     """)
