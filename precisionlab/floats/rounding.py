@@ -7,14 +7,13 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from precisionlab.floats import quick_rounding
 from precisionlab.floats.bits import (
-    flush_subnormals,
     from_bits,
     magnitude_bits,
     pattern,
     sign_bit,
     significand_and_field,
-    to_bits,
 )
 from precisionlab.floats.formats import DTYPE_FORMATS, FP64
 from precisionlab.floats.modes import Rounding, Target
@@ -124,36 +123,6 @@ def _round_by_shifting(x: jax.Array, tail: jax.Array | None, target: Target, key
     return from_bits(rounded | sign)
 
 
-def _round_by_scaling(x: jax.Array, target: Target) -> jax.Array:
-    """Count x in gaps between the format's numbers, and round that count to a whole one.
-
-    For a format with less range and at least two fewer bits than x, it halves the instructions.
-    """
-    fmt, fraction_bits = target.fmt, DTYPE_FORMATS[x.dtype].fraction_bits
-    # Hardware that flushes rounds as if the exponent had no floor. One more binade shows all of that.
-    lowest = fmt.smallest_normal / (2 if target.flush_to_zero else 1)
-    binade = jnp.maximum(to_bits(x) & pattern(math.inf, x.dtype), pattern(lowest, x.dtype))
-    gap = binade - (fmt.fraction_bits << fraction_bits)
-    # With a sign on the gap, rounding toward zero is a floor, and rounding down a ceiling.
-    if target.rounding in (Rounding.Zero, Rounding.NegInf):
-        gap += sign_bit(x) if target.rounding == Rounding.Zero else pattern(-0.0, x.dtype)
-    # Dividing by subtracting exponents keeps the subnormals that the CPU would flush. The price is
-    # that zero comes out as `of_zero`, a tiny number, which only a ceiling would notice.
-    count = from_bits(to_bits(x) + pattern(1, x.dtype) - gap)
-    of_zero = DTYPE_FORMATS[x.dtype].smallest_normal / 2 / (lowest * fmt.epsilon)
-    match target.rounding:
-        case Rounding.NearestEven:
-            count = jnp.rint(count)
-        case Rounding.NearestAway:
-            count = jnp.rint(from_bits(to_bits(count) | 1))  # the last bit tips a tie outward
-        case Rounding.Zero:
-            count = jnp.floor(count)
-        case Rounding.PosInf | Rounding.NegInf:
-            count = jnp.ceil(jnp.where(count == of_zero, 0.0, count))
-    rounded = count * from_bits(gap)
-    return flush_subnormals(rounded, fmt) if target.flush_to_zero else rounded
-
-
 def _limit(rounded: jax.Array, x: jax.Array, target: Target) -> jax.Array:
     """Deal with the results that came out beyond the format's largest number."""
     largest = target.fmt.largest
@@ -179,9 +148,12 @@ def round_float(number: jax.Array | Extended, target: Target, key: jax.Array | N
     """Round float32 or float64 values, keeping their dtype, which must hold `target.fmt`."""
     x, tail = number if isinstance(number, Extended) else (number, None)
     fmt, carrier = target.fmt, DTYPE_FORMATS[x.dtype]
-    can_scale = fmt.exponent_bits < carrier.exponent_bits and fmt.fraction_bits + 2 <= carrier.fraction_bits
-    if can_scale and tail is None and target.rounding != Rounding.Stochastic:
-        rounded = _round_by_scaling(x, target)
+    is_plain = tail is None and target.rounding != Rounding.Stochastic
+    is_plain &= fmt.fraction_bits + 2 <= carrier.fraction_bits
+    if is_plain and fmt.exponent_bits < carrier.exponent_bits:
+        rounded = quick_rounding.by_scaling(x, target)
+    elif is_plain and not target.flush_to_zero:
+        rounded = quick_rounding.by_carrying(x, target)
     else:
         rounded = _round_by_shifting(x, tail, target, key)
     return jnp.where(jnp.isnan(x), math.nan, _limit(rounded, x, target))
