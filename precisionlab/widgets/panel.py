@@ -190,7 +190,7 @@ class Panel:
             return bundle | {"text/html": str(self._summary())}, {}
         png = base64.b64encode(small_png(*(picture.plot.image() for picture in pictures))).decode()
         width = max(picture.plot.width for picture in pictures)
-        description = markup.escape(" ".join(picture.description for picture in pictures))
+        description = markup.escape(" ".join(picture.tooltip for picture in pictures))
         # A reader is shown only one type from a bundle, so the HTML needs the picture too.
         image = f'<img src="data:image/png;base64,{png}" width="{width}" alt="{description}">'
         bundle |= {"image/png": png, "text/html": image + self._summary()}

@@ -3,6 +3,7 @@
 from typing import Any
 
 import ipywidgets
+import traitlets
 
 from precisionlab.plots.canvas import Plot
 from precisionlab.widgets import markup
@@ -22,10 +23,13 @@ class Readout(ipywidgets.HTML):
 class Picture(ipywidgets.Image):
     """A `Plot` on screen. It shrinks to fit a narrow window."""
 
-    def __init__(self, plot: Plot, description: str) -> None:
+    # The tooltip names the picture for a screen reader. Without this trait, ipywidgets' view fails on it.
+    description = traitlets.Unicode().tag(sync=True)
+
+    def __init__(self, plot: Plot, tooltip: str) -> None:
         super().__init__(value=plot.blank_frame(), format="jpeg", width=plot.width, height=plot.height)
         self.plot: Any = plot
-        self.description = self.tooltip = description  # the tooltip names the picture for a screen reader
+        self.tooltip = tooltip
         self.add_class("pl-picture")
 
     def show(self, *results: Any) -> None:

@@ -26,6 +26,7 @@ def test_runs_and_every_panel_answers_a_control(jupyter_lab, path):
         assert notebook.panels
         for panel in notebook.panels:
             assert panel.outcome != "fault", panel.status.inner_text()
+            assert not panel.element.locator("img:not([title])").count()
             height = panel.element.bounding_box()["height"]
             assert answers_a_control(panel)
             assert panel.element.bounding_box()["height"] == pytest.approx(height, abs=1)
