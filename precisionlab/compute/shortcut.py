@@ -64,7 +64,7 @@ def _guess(columns: jax.Array, rows: jax.Array, total: jax.Array, target: Target
 
 
 def _directed(columns: jax.Array, rows: jax.Array, total: jax.Array, target: Target) -> jax.Array:
-    """The total after these terms, rounded up or down with no doubt, in half as many instructions again."""
+    """The total after these terms, rounded up or down with no doubt. It costs half as much again."""
     if target.rounding == Rounding.NegInf:  # rounding down is rounding up, seen in a mirror
         return -_directed(-columns, rows, -total, Target(target.fmt, Rounding.PosInf))
     gap, total = _gap(target.fmt), total.astype(float)
