@@ -17,7 +17,7 @@ from precisionlab.controls.planner import plan_for
 from precisionlab.controls.scope import current
 from precisionlab.controls.settings import Settings
 from precisionlab.floats.formats import FP64
-from precisionlab.floats.names import check_flag, suggests_keywords
+from precisionlab.floats.names import suggests_keywords
 from precisionlab.hardware.devices import DEVICES
 
 
@@ -73,7 +73,7 @@ def identify(a: Any, b: Any, observed: Any, *, progress: bool = True) -> Identif
     data = _as_stacks(*operands)
     families, sample = search.families(storage_format(*operands[1:]), data), data.sample(32, 32)
 
-    with tqdm(total=len(families), leave=False, disable=not check_flag("progress", progress)) as bar:
+    with tqdm(total=len(families), leave=False, disable=not progress) as bar:
 
         def counted(items: Sequence[Any], stage: str) -> Iterator[Any]:
             bar.set_description(stage)

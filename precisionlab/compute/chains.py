@@ -28,7 +28,7 @@ def accumulate(a: jax.Array, b: jax.Array, start: jax.Array, recipe: Recipe, key
     if recipe.tensor_core:
         return in_float32(tensor_core.multiply_accumulate, recipe.tensor_core)
     arithmetic = Arithmetic(common_format(recipe.operand.fmt, recipe.result.fmt), recipe.result)
-    if recipe.fused and shortcut.is_worthwhile(arithmetic, len(a) * start.size):
+    if recipe.fused and shortcut.is_worthwhile(arithmetic, len(a), start.size):
         return in_float32(shortcut.fused_chain, arithmetic)
 
     def unfused(a: jax.Array, b: jax.Array, total: jax.Array, key: Any) -> jax.Array:

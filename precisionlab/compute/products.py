@@ -11,6 +11,7 @@ from jax import lax
 
 from precisionlab.compute.chains import accumulate
 from precisionlab.compute.execution import check_key, make_plan, run, store, straight_through
+from precisionlab.compute.meshes import sharded_by_rows
 from precisionlab.compute.operands import read
 from precisionlab.compute.shapes import as_matrices, product_shape
 from precisionlab.compute.splitting import multiply
@@ -40,7 +41,8 @@ def matmul(a: Any, b: Any, *, key: Any = None, settings: Settings | None = None,
 @functools.partial(jax.jit, static_argnames="recipe")
 def matmul_kernel(a: Numbers, b: Numbers, key: Any, recipe: Recipe) -> jax.Array:
     def emulated(key: Any, a: jax.Array, b: jax.Array) -> jax.Array:
-        return to_carrier(as_matrices(lambda a, b: multiply(a, b, recipe, key), a, b), recipe.result.fmt)
+        product = as_matrices(lambda a, b, key: multiply(a, b, recipe, key), a, b, key)
+        return to_carrier(product, recipe.result.fmt)
 
     return straight_through(emulated, _ideal_matmul, key, *(store(x, Target(recipe.fmt)) for x in (a, b)))
 
@@ -68,12 +70,15 @@ def sum(
 
 @functools.partial(jax.jit, static_argnames=("axes", "recipe"))
 def sum_kernel(x: Numbers, key: Any, axes: tuple[int, ...], recipe: Recipe) -> jax.Array:
-    def emulated(key: Any, x: jax.Array) -> jax.Array:
+    def add_up(one: jax.Array, x: jax.Array, key: Any) -> jax.Array:
         moved = jnp.moveaxis(x, axes, range(len(axes)))
         terms, kept = math.prod(moved.shape[: len(axes)]), moved.shape[len(axes) :]
         # A fused multiply-add by one is an addition, so a sum is a product with a row of ones.
-        total = multiply(jnp.ones((1, terms), x.dtype), moved.reshape(terms, math.prod(kept)), recipe, key)
+        total = multiply(jnp.full((1, terms), one), moved.reshape(terms, math.prod(kept)), recipe, key)
         return to_carrier(total, recipe.result.fmt).reshape(kept)
+
+    def emulated(key: Any, x: jax.Array) -> jax.Array:
+        return sharded_by_rows(add_up, jnp.ones((), x.dtype), x, key)
 
     return straight_through(emulated, lambda x: x.sum(axes), key, store(x, Target(recipe.fmt)))
 
@@ -122,13 +127,13 @@ def mma(
 @functools.partial(jax.jit, static_argnames=("recipe", "shape"))
 def _mma_kernel(a: Numbers, b: Numbers, c: Numbers, recipe: Recipe, shape: tuple[int, ...]) -> jax.Array:
     def emulated(_: None, a: jax.Array, b: jax.Array, c: jax.Array) -> jax.Array:
-        def product(a: jax.Array, b: jax.Array) -> jax.Array:
+        def product(a: jax.Array, b: jax.Array, c: jax.Array) -> jax.Array:
             a, b = jnp.moveaxis(a, -1, 0), jnp.moveaxis(b, -2, 0)
             return accumulate(a, b, jnp.broadcast_to(widen(c), shape).reshape(zeros_for(a, b).shape), recipe)
 
         if recipe.fmt == TF32:
             a, b = (from_bits(to_bits(x) >> 13 << 13) for x in (a, b))
-        return to_carrier(as_matrices(product, a, b), recipe.result.fmt)
+        return to_carrier(as_matrices(product, a, b, c), recipe.result.fmt)
 
     inputs = store(a, recipe.operand), store(b, recipe.operand), store(c, Target(recipe.result.fmt))
     return straight_through(emulated, lambda a, b, c: _ideal_matmul(a, b) + c, None, *inputs)

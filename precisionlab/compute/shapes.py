@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from precisionlab.compute.meshes import sharded_by_rows
 from precisionlab.compute.operands import Operand
 
 # An entry that must be held in memory counts against the size limit as this many multiply-adds.
@@ -53,8 +54,8 @@ def check_result_shape(operand: Operand, shape: tuple[int, ...]) -> None:
         )
 
 
-def as_matrices(product: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
-    """Apply `product` with vectors taken as a row and a column, and batch ranks made equal.
+def as_matrices(product: Callable[..., Any], a: Any, b: Any, *others: Any) -> Any:
+    """Apply `product(a, b, *others)` with vectors taken as a row and a column, and batch ranks made equal.
 
     `a`, `b` and the result may each be a tree of arrays with one shape.
     """
@@ -63,4 +64,4 @@ def as_matrices(product: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
     a = jax.tree.map(lambda x: x[(None,) * (rank - a_rank)], a)
     b = jax.tree.map(lambda x: (x[:, None] if b_rank == 1 else x)[(None,) * (rank - max(b_rank, 2))], b)
     added = tuple(axis for axis, was in ((-2, a_rank), (-1, b_rank)) if was == 1)
-    return jax.tree.map(lambda x: x.squeeze(added), product(a, b))
+    return jax.tree.map(lambda x: x.squeeze(added), sharded_by_rows(product, a, b, *others))

@@ -26,9 +26,10 @@ _TERMS_PER_STEP = 16
 _PATIENCE = 3
 
 
-def is_worthwhile(arithmetic: Arithmetic, multiply_adds: int) -> bool:
+def is_worthwhile(arithmetic: Arithmetic, depth: int, entries: int) -> bool:
     is_deterministic = arithmetic.target.rounding != Rounding.Stochastic
-    return arithmetic.operand_fmt.is_narrow and is_deterministic and multiply_adds >= FEWEST_MULTIPLY_ADDS
+    is_long = depth >= _TERMS_PER_STEP and depth * entries >= FEWEST_MULTIPLY_ADDS
+    return arithmetic.operand_fmt.is_narrow and is_deterministic and is_long
 
 
 def _stays_in_range(a: jax.Array, b: jax.Array, operand_fmt: Format, fmt: Format) -> jax.Array:

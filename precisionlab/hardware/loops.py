@@ -52,8 +52,7 @@ def chain(a: Any, b: Any, start: Any, multiply_add: Callable[..., Any], key: Any
         column = jax.tree.map(lambda x: x[..., None], a_slice)
         row = jax.tree.map(lambda x: x[..., None, :], b_slice)
         # The fetch past the end is clamped, and unused.
-        return multiply_add(column, row, total, fold(key, k)), fetch(
-            _on_all_cores(k + 1) if entries >= _FEWEST_TO_SHARE else k + 1
-        )
+        following = fetch(_on_all_cores(k + 1) if entries >= _FEWEST_TO_SHARE else k + 1)
+        return multiply_add(column, row, total, fold(key, k)), following
 
     return lax.fori_loop(0, length, step, (start, fetch(0)))[0]

@@ -115,7 +115,6 @@ def test_a_misspelt_keyword_gets_the_nearest_spelling():
         (lambda: pl.Registry().set("fp32_precision", X), "fp32_precision takes one of"),
         (lambda: pl.round_to(jax.random.key(0), "bf16"), "`x`.*as `key=`"),
         (lambda: pl.self_division_census("e4m3", rounding="Stochastic", key=3), "`key` must be"),
-        (lambda: pl.identify(X, X, X, progress="no"), "`progress` must be"),
         (lambda: pl.probe(lambda a: a), "`matmul` must take two NumPy arrays"),
         (lambda: pl.spirv.lower(["round"]), "Unknown built-in"),
         (lambda: pl.spirv.lower("__spirv_RoundFToTF32INTEL", None), r"Pass extensions=\["),

@@ -200,6 +200,17 @@ def test_sharded_rows_give_the_same_bits():
             sharded = pl.matmul(jax.device_put(a, rows), b, **fields)
             assert len(sharded.sharding.device_set) == 4
             assert np.asarray(sharded).tobytes() == pl.matmul(a, b, **fields).tobytes()
+
+        def others(a, b):
+            random = {"rounding": "Stochastic", "key": jax.random.key(0), "chunk": 4}
+            tile = pl.mma(a, b, a, device="v100", operand_fmt="fp16")
+            return pl.matmul(a, b, **random), tile, pl.bracket(a, b).lo, pl.sum(a)
+
+        a, b, expected = a[:8, :8], b[:8, :8], others(a[:8, :8], b[:8, :8])
+        with jax.set_mesh(jax.make_mesh((4,), ("rows",), (jax.sharding.AxisType.Explicit,))):
+            results = others(jax.device_put(a, jax.P("rows")), b)
+        assert [x.sharding.is_fully_replicated for x in results] == [False, False, False, True]
+        assert [np.asarray(x).tobytes() for x in results] == [x.tobytes() for x in expected]
     """)
 
 
