@@ -129,7 +129,10 @@ def _mma_kernel(a: Numbers, b: Numbers, c: Numbers, recipe: Recipe, shape: tuple
     def emulated(_: None, a: jax.Array, b: jax.Array, c: jax.Array) -> jax.Array:
         def product(a: jax.Array, b: jax.Array, c: jax.Array) -> jax.Array:
             a, b = jnp.moveaxis(a, -1, 0), jnp.moveaxis(b, -2, 0)
-            return accumulate(a, b, jnp.broadcast_to(widen(c), shape).reshape(zeros_for(a, b).shape), recipe)
+            zeros = zeros_for(a, b)
+            # Written over the zeros, c gets their type under `shard_map` too.
+            start = jnp.where(zeros == 0, jnp.broadcast_to(widen(c), shape).reshape(zeros.shape), zeros)
+            return accumulate(a, b, start, recipe)
 
         if recipe.fmt == TF32:
             a, b = (from_bits(to_bits(x) >> 13 << 13) for x in (a, b))

@@ -106,7 +106,7 @@ def fused_chain(a: jax.Array, b: jax.Array, start: jax.Array, arithmetic: Arithm
         groups = in_groups(a, _TERMS_PER_STEP, target.rounding.neutral_zero), in_groups(b, _TERMS_PER_STEP)
         # A GPU is slow to convert, and must ask the host at every branch, which costs more than haste saves.
         return lax.platform_dependent(
-            cpu=lambda: chain(*groups, (start, jnp.int32(0)), in_haste)[0],
+            cpu=lambda: chain(*groups, (start, jnp.zeros_like(start, jnp.int32, ())), in_haste)[0],
             default=lambda: chain(widen(groups[0]), widen(groups[1]), start, with_care),
         )
 

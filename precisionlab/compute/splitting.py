@@ -86,7 +86,7 @@ def _sum_in_chunks(a: jax.Array, b: jax.Array, recipe: Recipe, key: Any) -> jax.
         return (stack.at[height - merges].set(total), height - merges + 1), None
 
     order, merges = _schedule(count, recipe.combine).T
-    stack = jnp.zeros((np.max(np.cumsum(1 - merges)), *start.shape))
+    stack = jnp.broadcast_to(start, (np.max(np.cumsum(1 - merges)), *start.shape))
     chunks = (
         in_groups(a, size, recipe.result.rounding.neutral_zero)[order],
         in_groups(b, size)[order],

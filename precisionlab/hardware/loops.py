@@ -25,8 +25,9 @@ def in_groups(x: jax.Array, size: int, filler: float = 0.0) -> jax.Array:
 
 
 def zeros_for(a: jax.Array, b: jax.Array) -> jax.Array:
-    shape = jnp.broadcast_shapes((*a.shape[1:], 1), (*b.shape[1:-1], 1, b.shape[-1]))
-    return lax.optimization_barrier(jnp.zeros(shape))  # or XLA would simplify 0 + -0 to -0
+    # This lends its shape, and under `shard_map` the fact that it varies. It is never computed.
+    like = a.sum(0)[..., None] * b.sum(0)[..., None, :]
+    return lax.optimization_barrier(jnp.zeros_like(like, float))  # or XLA would simplify 0 + -0 to -0
 
 
 def _on_all_cores(k: jax.Array) -> jax.Array:

@@ -201,6 +201,12 @@ def test_sharded_rows_give_the_same_bits():
             assert len(sharded.sharding.device_set) == 4
             assert np.asarray(sharded).tobytes() == pl.matmul(a, b, **fields).tobytes()
 
+        def block(a):
+            return pl.matmul(a, b, precision="tf32", chunk=16)
+
+        by_hand = jax.shard_map(block, mesh=rows.mesh, in_specs=rows.spec, out_specs=rows.spec)
+        assert np.asarray(jax.jit(by_hand)(a)).tobytes() == block(a).tobytes()
+
         def others(a, b):
             random = {"rounding": "Stochastic", "key": jax.random.key(0), "chunk": 4}
             tile = pl.mma(a, b, a, device="v100", operand_fmt="fp16")
