@@ -78,6 +78,7 @@ def sum_kernel(x: Numbers, key: Any, axes: tuple[int, ...], recipe: Recipe) -> j
         return to_carrier(total, recipe.result.fmt).reshape(kept)
 
     def emulated(key: Any, x: jax.Array) -> jax.Array:
+        # The rows of this product are those of the ones, which no mesh shards, so a sum is replicated.
         return sharded_by_rows(add_up, jnp.ones((), x.dtype), x, key)
 
     return straight_through(emulated, lambda x: x.sum(axes), key, store(x, Target(recipe.fmt)))

@@ -78,7 +78,7 @@ def _relative_errors(
     a: np.ndarray, b: np.ndarray, *results: np.ndarray
 ) -> tuple[np.ndarray, list[np.ndarray]]:
     """The magnitude of the exact a @ b, and each result's error as a share of it."""
-    # The exact product is kept as two float64 numbers, so that it is found once for all the results.
+    # The exact product is kept as two float64 numbers, so that more results cost no more products.
     nearest = exact_matmul(a, b)
     excess, scale = matmul_error(nearest, a, b), np.abs(nearest)
     return scale, [(((result - nearest) + excess) / scale).ravel() for result in results]

@@ -34,6 +34,7 @@ class _Fields(NamedTuple):
 
 def _read(bits: jax.Array, fmt: Format, fraction_bits: int) -> _Fields:
     """A subnormal keeps its format's lowest exponent, and a significand below 1."""
+    # `significand_and_field` would take a float, whose test for zero LLVM makes blind to subnormals.
     signed = bits.astype(jnp.int32)
     magnitude = signed & 2**31 - 1
     field = jnp.maximum(magnitude >> FP32.fraction_bits, 1)
