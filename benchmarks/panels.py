@@ -28,9 +28,10 @@ PICTURE = ".pl-picture:visible"
 # The main panel's opening view, as it would usually be written: a new figure for each step.
 THROUGH_INTERACT = """%matplotlib inline
 from ipywidgets import SelectionSlider, interact
-from precisionlab.experiments.products import operands, product_error
+from precisionlab.course.kit.products import operands
+from precisionlab.course.main_panel.experiment import product_error
 from precisionlab.plots import ErrorPlot
-from precisionlab.widgets.main_panel.presets import OPENING
+from precisionlab.course.main_panel.presets import OPENING
 
 @interact(terms=SelectionSlider(options=[2**power for power in range(1, 11)], value=64))
 def view(terms):

@@ -1,1 +1,1 @@
-"""What each panel computes: settings in, a frozen result out. Nothing here draws."""
+"""The names from the course that notebooks and "As Python" scripts import."""

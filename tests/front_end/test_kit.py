@@ -9,9 +9,10 @@ import numpy as np
 import pytest
 
 import precisionlab as pl
+from precisionlab.course.kit import controls, markup
+from precisionlab.course.kit.views import Picture
 from precisionlab.plots import Plot
-from precisionlab.widgets import Panel, controls, markup
-from precisionlab.widgets.views import Picture
+from precisionlab.widgets import Panel
 
 
 class Dot(Plot):

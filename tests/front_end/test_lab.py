@@ -9,10 +9,11 @@ import pytest
 
 import precisionlab as pl
 from precisionlab import widgets
-from precisionlab.experiments.products import operands, product_error
-from precisionlab.widgets.fields import FIELDS
-from precisionlab.widgets.main_panel.presets import PRESETS, VIEWS
-from precisionlab.widgets.markup import plain_text
+from precisionlab.course.kit.fields import FIELDS
+from precisionlab.course.kit.markup import plain_text
+from precisionlab.course.kit.products import operands
+from precisionlab.course.main_panel.experiment import product_error
+from precisionlab.course.main_panel.presets import PRESETS, VIEWS
 
 
 @pytest.fixture(scope="module")

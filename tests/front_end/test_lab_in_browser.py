@@ -4,7 +4,7 @@ import numpy as np
 from front_end.harness import ROOT
 
 import precisionlab as pl
-from precisionlab.experiments.products import operands
+from precisionlab.course.kit.products import operands
 
 
 def test_the_screen_shows_what_the_library_computes(jupyter_lab):

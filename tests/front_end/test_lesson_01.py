@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 from precisionlab import widgets
-from precisionlab.experiments.storage import decode, neighbour, store_number
+from precisionlab.course.storage.experiment import neighbour, store_number
+from precisionlab.floats.codes import decode
 from precisionlab.floats.formats import BF16, DTYPE_FORMATS, FORMATS, FP16, FP32
 
 

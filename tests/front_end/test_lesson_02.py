@@ -5,7 +5,7 @@ import pytest
 
 import precisionlab as pl
 from precisionlab import widgets
-from precisionlab.experiments.operand_rounding import POINTS_PER_GAP, errors_by_mode
+from precisionlab.course.operand_rounding.experiment import POINTS_PER_GAP, errors_by_mode
 
 TF32 = pl.Settings(precision="tf32")
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from precisionlab import widgets
-from precisionlab.experiments.builds import survey_builds
-from precisionlab.experiments.products import LENGTHS
+from precisionlab.course.builds.experiment import survey_builds
+from precisionlab.course.kit.products import LENGTHS
 
 
 @pytest.fixture(scope="module")

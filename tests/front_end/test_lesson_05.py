@@ -3,8 +3,7 @@ import pytest
 
 import precisionlab as pl
 from precisionlab import widgets
-from precisionlab.experiments.quotients import self_quotients
-from precisionlab.experiments.reciprocals import landings
+from precisionlab.course.division.experiment import landings, self_quotients
 
 
 def divide(x, **fields):

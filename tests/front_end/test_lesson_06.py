@@ -3,7 +3,7 @@ import pytest
 
 import precisionlab as pl
 from precisionlab import widgets
-from precisionlab.experiments.products import operands
+from precisionlab.course.kit.products import operands
 
 
 def test_no_entry_of_the_collapsed_bracket_is_exact():

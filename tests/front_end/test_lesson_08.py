@@ -4,7 +4,7 @@ import numpy as np
 
 import precisionlab as pl
 from precisionlab import widgets
-from precisionlab.experiments.recorded import h100_product, try_guess
+from precisionlab.course.detective.experiment import h100_product, try_guess
 
 
 def test_the_shipped_product_is_the_recording():

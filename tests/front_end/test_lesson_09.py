@@ -3,7 +3,7 @@ import pytest
 
 import precisionlab as pl
 from precisionlab import widgets
-from precisionlab.experiments.growth import TERMS, error_growth, problems
+from precisionlab.course.tolerance.experiment import TERMS, error_growth, problems
 
 IEEE = pl.Settings(precision="ieee")
 

@@ -3,7 +3,7 @@ from fractions import Fraction
 
 import pytest
 
-from precisionlab.widgets.parsing import parse_number
+from precisionlab.course.kit.parsing import parse_number
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,46 @@
+"""A small product, rounded down and rounded up."""
+
+import dataclasses
+
+import numpy as np
+
+from precisionlab.analysis.brackets import bracket
+from precisionlab.compute.products import matmul
+from precisionlab.controls.plan import Plan
+from precisionlab.controls.planner import explain
+from precisionlab.controls.settings import Settings
+from precisionlab.course.kit.products import (
+    key_for,
+    relative_errors,
+)
+from precisionlab.floats.modes import Rounding
+
+
+@dataclasses.dataclass(frozen=True)
+class DirectedRuns:
+    """For each entry, results minus the exact value, as a share of its magnitude."""
+
+    plan: Plan  # of the run that rounds up
+    down: np.ndarray
+    up: np.ndarray
+    proved_low: np.ndarray  # the ends of `pl.bracket`
+    proved_high: np.ndarray
+
+    @property
+    def missed(self) -> np.ndarray:
+        return ~((self.down <= 0) & (self.up >= 0))
+
+    @property
+    def collapsed(self) -> np.ndarray:
+        return self.down == self.up
+
+    @property
+    def missed_by_proof(self) -> np.ndarray:
+        return ~((self.proved_low <= 0) & (self.proved_high >= 0))
+
+
+def directed_runs(a: np.ndarray, b: np.ndarray, settings: Settings) -> DirectedRuns:
+    down, up = (settings.replace(rounding=mode) for mode in (Rounding.NegInf, Rounding.PosInf))
+    results = [matmul(a, b, settings=each, key=key_for(each)) for each in (down, up)]
+    proved = bracket(a, b, settings=settings)
+    return DirectedRuns(explain(settings=up), *relative_errors(a, b, *results, proved.lo, proved.hi)[1])

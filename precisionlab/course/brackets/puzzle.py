@@ -1,0 +1,40 @@
+"""The puzzle: a tight bracket around a - b * c."""
+
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from precisionlab.analysis.interval import Interval
+from precisionlab.course.kit.puzzle import Puzzle
+
+
+def _judge(answer: Any) -> tuple[bool, str]:
+    cases = np.random.default_rng(0).standard_normal((3, 200), np.float32)
+    ends = answer(*cases.copy())
+    ends = (ends.lo, ends.hi) if isinstance(ends, Interval) else ends
+    if np.shape(ends) != (2, cases.shape[1]):
+        return False, "Return two arrays, lo and hi, each shaped like a."
+    missed = loose = 0
+    for a, b, c, lo, hi in zip(*cases.tolist(), *np.asarray(ends).tolist(), strict=True):
+        missed += not lo <= Fraction(a) - Fraction(b) * Fraction(c) <= hi
+        # Two outward roundings at each end need no more room than this.
+        loose += hi - lo > 2**-21 * (abs(a) + abs(b * c))
+    if missed:
+        return False, f"The exact value lies outside your bracket in {missed} of {cases.shape[1]} cases."
+    if loose:
+        return False, f"Your bracket is sound, but needlessly wide in {loose} of {cases.shape[1]} cases."
+    return True, f"Your bracket is tight, and holds the exact value in all {cases.shape[1]} cases."
+
+
+brackets_puzzle = Puzzle(
+    _judge,
+    hint="To make a - b*c as small as it can be, which way must b*c be rounded?",
+    solution="""
+        def answer(a, b, c):
+            lo = pl.sub(a, pl.mul(b, c, rounding="PosInf"), rounding="NegInf")
+            hi = pl.sub(a, pl.mul(b, c, rounding="NegInf"), rounding="PosInf")
+            return lo, hi
+    """,
+    why="What is subtracted must be rounded the opposite way. pl.Interval keeps track of that for you.",
+)

@@ -1,0 +1,66 @@
+"""The panel: controls, wired to the experiment and the plot."""
+
+from typing import Any
+
+from precisionlab.controls.isa import ISAS
+from precisionlab.controls.settings import Settings
+from precisionlab.course.builds.experiment import BUILDS, TF32_ALLOWED, BuildSurvey, survey_builds
+from precisionlab.course.builds.plot import BuildPlot
+from precisionlab.course.kit import markup
+from precisionlab.course.kit.controls import row
+from precisionlab.course.kit.panel import Panel
+from precisionlab.course.kit.products import LENGTHS
+from precisionlab.course.kit.registry_controls import xpu_flag
+from precisionlab.course.kit.views import Picture, Readout
+
+_KERNELS = {
+    "matrix unit": "its own kernel, on the matrix unit",
+    "own": "its own kernel, without a matrix unit",
+    "generic": "the generic kernel",
+}
+
+
+def builds(settings: Settings | None = None, **fields: Any) -> "Builds":
+    """Intel GPUs against builds of oneDNN: which kernel runs, and with what error."""
+    return Builds(settings, fields)
+
+
+class Builds(Panel):
+    def __init__(self, settings: Settings | None, fields: dict[str, Any]) -> None:
+        super().__init__(settings, fields, defaults={"device": "xe3p", "registry": TF32_ALLOWED})
+        self.picture = Picture(BuildPlot(), "The kernel that each GPU gets from each build, and its error.")
+        self.plan = Readout(lines=6)
+        self.arrange(
+            row(self.setting("isa", BUILDS), self.setting("device", map(str.lower, ISAS))),
+            row(self.setting("isa_policy"), self.setting("max_isa")),
+            xpu_flag(self, "Allow TF32"),
+            self.status,
+            self.picture,
+            self.plan,
+        )
+
+    def draw(self) -> markup.Html:
+        survey = survey_builds(self.settings)
+        self.picture.show(survey)
+        self.plan.show(survey.plan)
+        return _finding(survey)
+
+
+def _finding(survey: BuildSurvey) -> markup.Html:
+    at = LENGTHS.index(64)
+    is_generic = survey.chosen.kernel == "generic"
+    other = (survey.own_error if is_generic else survey.generic_error)[at]
+    return markup.lines(
+        markup.join(
+            f"Built for {survey.builds[survey.column]}, the library gives {survey.plan.device} ",
+            markup.value("kernel", _KERNELS[survey.chosen.kernel]),
+            f", in {survey.plan.operand_fmt}.",
+        ),
+        markup.join(
+            f"At K = {LENGTHS[at]} the worst relative error is ",
+            markup.value("error", f"{survey.error[at]:.1e}"),
+            f". With {'its own' if is_generic else 'the generic'} kernel it would be ",
+            markup.value("other", "the same" if other == survey.error[at] else f"{other:.1e}"),
+            ".",
+        ),
+    )

@@ -1,0 +1,31 @@
+"""The puzzle: one build that serves a fleet under every policy."""
+
+from typing import Any
+
+from precisionlab.controls.isa import POLICIES
+from precisionlab.controls.planner import explain
+from precisionlab.controls.settings import Settings
+from precisionlab.course.builds.experiment import TF32_ALLOWED
+from precisionlab.course.kit.puzzle import Puzzle
+
+
+def _judge(answer: Any) -> tuple[bool, str]:
+    if not isinstance(answer, dict) or set(answer) - {"isa", "max_isa"}:
+        return False, "Give a dict whose only keys are 'isa' and, if you need it, 'max_isa'."
+    for policy in POLICIES:
+        try:
+            settings = Settings(registry=TF32_ALLOWED, isa_policy=policy, **answer)
+        except ValueError as error:
+            return False, f"Under {policy}, the build is refused. {error}"
+        fleet = ("xehpc", "xe2", "xe3", "xe3p")
+        if left_out := [gpu for gpu in fleet if not explain(settings=settings, device=gpu).uses_matrix_unit]:
+            return False, f"Under {policy}, the generic kernel runs on {', '.join(left_out)}."
+    return True, "All four GPUs use their matrix units, under all three policies."
+
+
+builds_puzzle = Puzzle(
+    _judge,
+    hint="The policies disagree about ALL, so do without it. One of them also asks for consent at run time.",
+    solution='answer = {"isa": "XEHPC;XE2;XE3;XE3P", "max_isa": "XE3P"}',
+    why="Names mean the same under every policy, and a ceiling at the newest ISA excludes nothing.",
+)

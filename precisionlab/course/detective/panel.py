@@ -1,0 +1,60 @@
+"""The panel: controls, wired to the experiment and the plot."""
+
+from typing import Any
+
+import numpy as np
+
+from precisionlab.controls.settings import Settings
+from precisionlab.course.detective.experiment import Guess, try_guess
+from precisionlab.course.detective.plot import GuessPlot
+from precisionlab.course.kit import controls, markup
+from precisionlab.course.kit.panel import Panel
+from precisionlab.course.kit.views import Picture, Readout
+
+RECORDINGS = {
+    "PyTorch, TF32 on": "torch_tf32",
+    "JAX, default": "jax_default",
+    "JAX, bf16": "jax_bf16",
+}
+
+
+def score(guess: Guess) -> markup.Html:
+    return markup.join(
+        markup.value("matches", f"{guess.matches:,}"),
+        f" of {guess.ulps_apart.size:,} entries have the H100's bits. The median distance is ",
+        markup.value("distance", f"{np.median(guess.ulps_apart):,.0f}"),
+        " ulps.",
+    )
+
+
+class Detective(Panel):
+    def __init__(self, settings: Settings | None, fields: dict[str, Any]) -> None:
+        super().__init__(settings, fields, defaults={"device": "cpu", "precision": "tf32"})
+        self.recording = controls.dropdown("Recording", RECORDINGS, tip="Which real result to explain")
+        self.picture = Picture(
+            GuessPlot(), "The guess's errors against the H100's, and how far apart they are."
+        )
+        self.plan = Readout(lines=5).add_class("pl-plan")
+        self.arrange(
+            controls.row(self.recording, self.setting("device", ["cpu", "a100", "h100", "b200"])),
+            controls.row(
+                self.setting("precision", ["ieee", "tf32", "bf16"]),
+                self.setting("operand_rounding", [None, "NearestEven", "NearestAway", "Zero"]),
+            ),
+            controls.row(self.setting("chunk", [None, 256, 128, 64, 32, 16]), self.setting("combine")),
+            self.status,
+            self.picture,
+            self.plan,
+        )
+
+    def draw(self) -> markup.Html:
+        guess = try_guess(self.recording.value, self.settings)
+        self.picture.show(guess)
+        self.plan.show(guess.plan)
+        is_exact = guess.matches == guess.ulps_apart.size
+        return markup.join(markup.marked("good", "Solved. ") if is_exact else "", score(guess))
+
+
+def detective(settings: Settings | None = None, **fields: Any) -> Detective:
+    """Try settings against a product recorded on an H100, until every bit agrees."""
+    return Detective(settings, fields)

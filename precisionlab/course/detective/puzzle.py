@@ -1,0 +1,28 @@
+"""The puzzle: the settings behind JAX's recorded product."""
+
+from typing import Any
+
+from precisionlab.controls.settings import Settings
+from precisionlab.course.detective.experiment import try_guess
+from precisionlab.course.detective.panel import score
+from precisionlab.course.kit.puzzle import Puzzle
+
+
+def _judge(answer: Any) -> tuple[bool, Any]:
+    if not isinstance(answer, Settings):
+        return False, 'Give settings, such as pl.Settings(device="h100", precision="tf32").'
+    guess = try_guess("jax_default", answer)
+    return guess.matches == guess.ulps_apart.size, score(guess)
+
+
+detective_puzzle = Puzzle(
+    _judge,
+    hint="Change one control at a time, and keep what matches more. JAX cuts K finer than PyTorch, "
+    "and does not add the chunks in order. Or ask pl.identify, and take the settings of its first candidate.",
+    solution="""
+        answer = pl.Settings(
+            device="h100", precision="tf32", operand_rounding="NearestAway", chunk=32, combine="strided"
+        )
+    """,
+    why="The GPU and the format are those of PyTorch's run. Only the library's choices differ.",
+)

@@ -1,0 +1,1 @@
+"""Lesson 5: dividing by way of a reciprocal."""

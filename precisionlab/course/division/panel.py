@@ -1,0 +1,103 @@
+"""The panel: controls, wired to the experiment and the plot."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from precisionlab.controls.settings import Settings
+from precisionlab.course.division.experiment import (
+    INTEGERS,
+    SAMPLE,
+    Landings,
+    SelfQuotients,
+    landings,
+    self_quotients,
+)
+from precisionlab.course.division.plot import LandingPlot, QuotientPlot
+from precisionlab.course.kit import markup
+from precisionlab.course.kit.controls import NumberBox, row
+from precisionlab.course.kit.markup import Html, join, value
+from precisionlab.course.kit.panel import Panel
+from precisionlab.course.kit.views import Picture, Readout
+from precisionlab.floats.formats import Format
+
+
+def division(settings: Settings | None = None, **fields: Any) -> "Division":
+    """The numbers for which x / x is not 1, and each step of one such division."""
+    return Division(settings, fields)
+
+
+class Division(Panel):
+    def __init__(self, settings: Settings | None, fields: dict[str, Any]) -> None:
+        super().__init__(settings, fields, defaults={"division": "reciprocal", "fmt": "fp32"})
+        self.x = NumberBox("x", "41")
+        self.integers = Picture(QuotientPlot(540, 250), "The integers for which x / x is not 1.")
+        self.landings = Picture(LandingPlot(330, 250), "Where x times its reciprocal lands, around 1.")
+        self.steps, self.plan = Readout(lines=5.8), Readout(lines=2.4)
+        self.arrange(
+            row(
+                self.x,
+                self.setting("fmt", ("fp64", "fp32", "fp16", "bf16")),
+                self.setting("division", ("ieee", "reciprocal", "full", "approx")),
+            ),
+            self.status,
+            row(self.integers, self.landings),
+            self.steps,
+            self.plan,
+        )
+
+    def draw(self) -> markup.Html:
+        quotients = self_quotients(self.x.number, self.settings)
+        landed = landings(quotients, self.settings)
+        self.integers.show(quotients)
+        self.landings.show(landed)
+        self.steps.show(_steps(quotients, landed))
+        self.plan.show(quotients.plan)
+        return of_division(quotients)
+
+
+def _steps(quotients: SelfQuotients, landed: Landings) -> markup.Html:
+    if landed.reciprocal is None:
+        return division_steps(
+            quotients, ("1 / x", markup.muted("never formed: this division rounds once"), "")
+        )
+    offset = landed.offsets[0]
+    place = f"{abs(offset):.3g} steps {'below' if offset < 0 else 'above'} 1" if offset else "exactly 1"
+    return division_steps(
+        quotients,
+        number_row("1 / x, rounded", landed.reciprocal, quotients.plan.recipe.fmt),
+        ("x times that ★", place if math.isfinite(offset) else "not a finite number", ""),
+    )
+
+
+def of_division(result: SelfQuotients) -> Html:
+    return markup.lines(
+        join(
+            "x / x is not 1 for ",
+            value("missed", result.missed),
+            f" of the first {INTEGERS} integers, and trunc turns ",
+            value("zeros", result.truncated_to_zero),
+            " of those into 0.",
+        ),
+        join(
+            "It misses for ", value("share", f"{result.share_missed:.1%}"), f" of {SAMPLE:,} random numbers."
+        ),
+    )
+
+
+def number_row(name: str, number: float, fmt: Format, against: float | None = None) -> tuple[Any, ...]:
+    """A table's row for one number: its name, its bits and its shortest decimal."""
+    has_bits = not (math.isnan(number) and fmt.specials == "none")
+    return (
+        markup.tag("span", name, style="white-space:nowrap"),
+        markup.bits(number, fmt, against=against) if has_bits else f"{fmt} has no bits for NaN",
+        value(name, str(fmt.carrier.type(number)).removesuffix(".0")),
+    )
+
+
+def division_steps(result: SelfQuotients, *between: tuple[Any, ...]) -> Html:
+    """x, any rows that lie `between`, x / x and its integer part."""
+    fmt, quotient = result.plan.recipe.fmt, result.quotient
+    last = number_row("x / x", quotient, fmt, 1.0), number_row("trunc(x / x)", np.trunc(quotient), fmt)
+    return markup.table([number_row("x", result.x, fmt), *between, *last])

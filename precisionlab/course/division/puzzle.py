@@ -1,0 +1,31 @@
+"""The puzzle: an integer that only the real reciprocal gets wrong."""
+
+import numbers
+from typing import Any
+
+import numpy as np
+
+from precisionlab.compute.elementwise import div
+from precisionlab.controls.settings import Settings
+from precisionlab.course.kit.puzzle import Puzzle
+
+
+def _judge(answer: Any) -> tuple[bool, str]:
+    if not (isinstance(answer, numbers.Real) and 1000 < float(answer) <= 2**24 and float(answer) % 1 == 0):
+        return False, "Give one whole number from 1001 to 2**24."
+    x = np.float32(float(answer))
+    ideal, real = (div(x, x, settings=Settings(division=method)) for method in ("reciprocal", "full"))
+    return ideal == 1 and real < 1, f"x / x is {ideal!s} with 'reciprocal', and {real!s} on the H100."
+
+
+division_puzzle = Puzzle(
+    _judge,
+    hint="Divide np.arange(1001, 2001, dtype=np.float32) by itself both ways, and compare the two results.",
+    solution="""
+        x = np.arange(1001, 2001, dtype=np.float32)
+        passes = pl.div(x, x, division="reciprocal") == 1
+        fails = pl.div(x, x, division="full") < 1
+        answer = x[passes & fails][0]
+    """,
+    why="For this x the H100's reciprocal falls short of the nearest one, so the tidy model hides the bug.",
+)

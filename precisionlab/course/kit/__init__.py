@@ -1,0 +1,1 @@
+"""What panels, plots and puzzles are made of."""

@@ -1,0 +1,128 @@
+"""A figure that redraws only what changed."""
+
+import io
+from typing import Any, TypeVar
+
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from PIL import Image
+
+from precisionlab.course.kit.palette import FAINT, GREY, INK
+
+_Artist = TypeVar("_Artist", bound=Artist)
+_PIXELS_PER_INCH = 96  # as CSS counts them
+_SHARPNESS = 1.5  # crisp on a dense screen, and still quick to encode
+FONT_SIZE = 9
+
+
+class Plot:
+    """A figure of `width` by `height` screen pixels. A subclass builds it once and adds `show(result)`.
+
+    Artists marked `live` are painted over a saved background. **Changing any other artist redraws
+    the whole figure**, which is correct but several times slower.
+    """
+
+    def __init__(self, width: int = 640, height: int = 280) -> None:
+        self.width, self.height = width, height
+        inches = width / _PIXELS_PER_INCH, height / _PIXELS_PER_INCH
+        self.figure = Figure(figsize=inches, dpi=_PIXELS_PER_INCH * _SHARPNESS, facecolor="white")
+        self._canvas: Any = FigureCanvasAgg(self.figure)
+        self._live: list[Artist] = []
+        self._background = None
+        self._properties: dict[tuple[Artist, str], object] = {}
+
+    def add_axes(
+        self, left: int = 64, right: int = 12, top: int = 30, bottom: int = 42, **properties: Any
+    ) -> Axes:
+        """Axes at these distances, in pixels, from the figure's edges. The rest goes to `Axes.set`."""
+        width, height = self.width - left - right, self.height - top - bottom
+        axes = self.figure.add_axes(
+            (left / self.width, bottom / self.height, width / self.width, height / self.height), **properties
+        )
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.spines[["left", "bottom"]].set_color(GREY)
+        axes.tick_params(labelsize=FONT_SIZE, color=GREY, labelcolor=INK)
+        axes.minorticks_off()
+        axes.grid(axis="y", color=FAINT)
+        axes.set_axisbelow(True)
+        for text in (axes.xaxis.label, axes.yaxis.label, axes.title):
+            text.set(fontsize=FONT_SIZE, color=INK)
+        return axes
+
+    def live(self, artist: _Artist) -> _Artist:
+        """Mark an artist as one that changes from frame to frame."""
+        artist.set_animated(True)
+        self._live.append(artist)
+        return artist
+
+    def line(self, axes: Axes, style: str = "-", **properties: Any) -> Line2D:
+        """An empty live line, or set of markers, for `set_data` to fill."""
+        return self.live(axes.plot([], [], style, **properties)[0])
+
+    def legend(self, axes: Axes, columns: int = 6, marker_scale: float = 1) -> None:
+        """Name the labelled artists above the axes, where the legend hides no data."""
+        legend = axes.legend(
+            loc="lower left",
+            bbox_to_anchor=(0, 1),
+            ncols=columns,
+            markerscale=marker_scale,
+            frameon=False,
+            fontsize=FONT_SIZE,
+            borderaxespad=0,
+            columnspacing=1.2,
+            handletextpad=0.4,
+            handlelength=1.6,
+        )
+        # A legend's samples copy their artists, and would be left out of the background with them.
+        for sample in legend.findobj():
+            sample.set_animated(False)
+
+    def adjust(self, artist: Artist, **properties: Any) -> None:
+        """Set properties of the background, such as `ylim`, and pay for a redraw only if they are new."""
+        for name, value in properties.items():
+            if self._properties.get((artist, name)) != value:
+                self._properties[artist, name] = value
+                artist.set(**{name: value})
+
+    def image(self) -> Image.Image:
+        """The figure as it now stands."""
+        if self.figure.stale or self._background is None:
+            self._canvas.draw()
+            self._background = self._canvas.copy_from_bbox(self.figure.bbox)
+        self._canvas.restore_region(self._background)
+        for artist in sorted(self._live, key=Artist.get_zorder):
+            self.figure.draw_artist(artist)
+        self.figure.stale = False
+        return Image.frombuffer("RGBA", self._canvas.get_width_height(), self._canvas.buffer_rgba()).convert(
+            "RGB"
+        )
+
+    def frame(self) -> bytes:
+        """The figure as a JPEG, which is several times quicker to encode than a PNG."""
+        return _encode(self.image(), "jpeg", quality=93, subsampling=0)
+
+    def blank_frame(self) -> bytes:
+        """Holds the figure's place until there is something to draw."""
+        return _encode(Image.new("L", (self.width, self.height), "white"), "jpeg")
+
+    def _repr_png_(self) -> tuple[bytes, dict[str, int]]:
+        return small_png(self.image()), {"width": self.width}
+
+
+def small_png(*images: Image.Image) -> bytes:
+    """The images, one above another, as a PNG that is cheap to keep."""
+    size = max(image.width for image in images), sum(image.height for image in images)
+    sheet, top = Image.new("RGB", size, "white"), 0
+    for image in images:
+        sheet.paste(image, (0, top))
+        top += image.height
+    return _encode(sheet.quantize(128, Image.Quantize.MAXCOVERAGE), "png", optimize=True)
+
+
+def _encode(image: Image.Image, kind: str, **options: Any) -> bytes:
+    buffer = io.BytesIO()
+    image.save(buffer, kind, **options)
+    return buffer.getvalue()

@@ -1,0 +1,212 @@
+"""What every panel shares: settings, wiring, a status line and a picture for readers with no kernel."""
+
+import base64
+import importlib.resources
+import json
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import ipywidgets
+
+from precisionlab.controls.scope import current, resolve
+from precisionlab.controls.settings import Settings
+from precisionlab.course.kit import markup
+from precisionlab.course.kit.canvas import small_png
+from precisionlab.course.kit.controls import checkbox, dropdown
+from precisionlab.course.kit.fields import FIELDS
+from precisionlab.course.kit.views import Picture, Readout
+
+_STYLE = importlib.resources.files(__package__).joinpath("panel.css").read_text("utf-8")
+_UNSET = "default"  # stands for None, which a dropdown would take for no choice at all
+
+
+class _Binding(NamedTuple):
+    read: Callable[[Settings], Any]
+    write: Callable[[Settings, Any], Settings]
+
+
+class Panel:
+    """Controls wired to an experiment. A subclass makes its parts, calls `arrange`, and defines `draw`.
+
+    **Pass `self.settings` to every call.** Callbacks may run on another thread, where scopes are
+    invisible. `defaults` are the panel's own opening values, which yield to whatever the user set.
+    """
+
+    def __init__(
+        self, settings: Settings | None, fields: dict[str, Any], defaults: Mapping[str, Any] | None = None
+    ) -> None:
+        if settings is None:
+            fields = {**(defaults or {}), **current().changed, **fields}
+        self._settings = resolve(settings, fields)
+        self._bindings: dict[ipywidgets.Widget, _Binding] = {}
+        self._frame, self._is_updating, self._is_stale = 0, False, False
+        self.status = Readout(lines=2).add_class("pl-current").add_class("pl-status")
+        self.outcome = "ok"  # or "warning"; "error" for a refusal; "fault" for any other exception
+        self.widget = ipywidgets.VBox().add_class("pl-panel")
+
+    def draw(self) -> Any:
+        """Run the experiment, fill the views, and return the finding for the status line.
+
+        A `ValueError` or a warning is shown there too.
+        """
+        raise NotImplementedError
+
+    @property
+    def settings(self) -> Settings:
+        """What the controls ask for. Assigning to it moves them, and redraws."""
+        return self._settings
+
+    @settings.setter
+    def settings(self, settings: Settings) -> None:
+        self._settings = resolve(settings, {})
+        self.update()
+
+    @property
+    def controls(self) -> dict[str, Any]:
+        """Every control and button, by its label."""
+        return {part.description: part for part in _walk(self.widget) if _is_control(part)}
+
+    def setting(
+        self,
+        field: str,
+        options: Iterable[Any] | None = None,
+        *,
+        label: str | None = None,
+        kind: Callable[..., Any] = dropdown,
+    ) -> Any:
+        """A control for one field of the settings. `kind` may be `controls.toggles` or `controls.slider`."""
+        about = FIELDS[field]
+        if about.options:
+            values = [_UNSET if each is None else each for each in options or about.options]
+            control = kind(label or about.label, values, tip=about.tip)
+        else:
+            control = checkbox(label or about.label, tip=about.tip)
+        return self.bind(
+            control,
+            lambda settings: _UNSET if getattr(settings, field) is None else getattr(settings, field),
+            lambda settings, value: settings.replace(**{field: None if value == _UNSET else value}),
+        )
+
+    def bind(
+        self, control: Any, read: Callable[[Settings], Any], write: Callable[[Settings, Any], Settings]
+    ) -> Any:
+        """Tie a control to any part of the settings, such as one knob of the registry."""
+        self._bindings[control] = _Binding(read, write)
+        return control
+
+    def button(self, label: str, action: Callable[[], object], tip: str = "") -> ipywidgets.Button:
+        """A button whose `action` may set many controls, and the settings, for one redraw."""
+        button = ipywidgets.Button(description=label, tooltip=tip or label)
+        button.on_click(lambda _: self.update(action))
+        return button
+
+    def arrange(self, *parts: ipywidgets.Widget) -> None:
+        """Stack the parts, `self.status` among them, wire every control, and draw the first frame."""
+        self.widget.children = (ipywidgets.HTML(f"<style>{_STYLE}</style>").add_class("pl-style"), *parts)
+        if self.status not in _walk(self.widget):
+            raise ValueError("Place `self.status` among the parts, so that errors have somewhere to appear.")
+        for part in _walk(self.widget):
+            if _is_control(part) and part.has_trait("value"):
+                part.observe(self._on_change, "value")
+        self.update()
+
+    def update(self, action: Callable[[], object] = lambda: None, *, may_compile: bool = True) -> None:
+        """Run `action`, then draw one frame."""
+        if self._is_updating:
+            return
+        self._is_updating = True
+        self._set_class("pl-busy", may_compile)
+        try:
+            self._report(*self._attempt(action))
+        finally:
+            self._set_class("pl-busy", False)
+            self._is_updating = False
+
+    def _on_change(self, change: Any) -> None:
+        def write() -> None:
+            if binding := self._bindings.get(change.owner):
+                self.settings = binding.write(self.settings, change.new)
+
+        self.update(write, may_compile=not isinstance(change.owner, ipywidgets.SelectionSlider))
+
+    def _attempt(self, action: Callable[[], object]) -> tuple[str, markup.Html]:
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            # Jupyter shows nothing for an exception in a callback, so each must be drawn here.
+            try:
+                try:
+                    action()
+                finally:
+                    self._move_controls()
+                self._is_stale = True
+                finding = self.draw() or ""
+                self._is_stale = False
+            except ValueError as error:
+                return "error", markup.join(markup.marked("bad", "Refused. "), error)
+            except Exception as error:
+                return "fault", markup.join(markup.marked("bad", f"{type(error).__name__}. "), error)
+        if not caught:
+            return "ok", markup.escape(finding)
+        warning = markup.join(markup.marked("warning", "Warning. "), caught[0].message)
+        return "warning", markup.lines(warning, finding)
+
+    def _move_controls(self) -> None:
+        for control, binding in self._bindings.items():
+            value = binding.read(self.settings)
+            if control.has_trait("options") and value not in dict(control.options).values():
+                control.options = (*control.options, (str(value), value))
+            control.value = value
+
+    def _report(self, outcome: str, message: markup.Html) -> None:
+        self.outcome, self._frame = outcome, self._frame + 1
+        self._set_class("pl-failed", self._is_stale)
+        state = {label: str(part.value) for label, part in self.controls.items() if part.has_trait("value")}
+        # Sent after the views, so a test that sees this frame's number sees its results too.
+        marks = {"data_frame": self._frame, "data_outcome": outcome, "data_state": json.dumps(state)}
+        self.status.show(markup.tag("div", message, role="status", **marks))
+
+    def _set_class(self, name: str, is_set: bool) -> None:
+        (self.widget.add_class if is_set else self.widget.remove_class)(name)
+
+    def _summary(self) -> markup.Html:
+        """The panel in words: what the visible controls say, then every readout."""
+        parts = list(_walk(self.widget, visible_only=True))
+        chosen = [
+            f"{part.description}: {getattr(part, 'label', '') or part.value}"
+            for part in parts
+            if _is_control(part) and part.has_trait("value") and not _is_navigation(part)
+        ]
+        readouts = [markup.Html(part.value) for part in parts if isinstance(part, Readout)]
+        return markup.lines(*readouts, markup.muted(" · ".join(chosen)))
+
+    def __repr__(self) -> str:
+        return markup.plain_text(self._summary())
+
+    def _repr_mimebundle_(self, **options: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+        bundle = self.widget._repr_mimebundle_(**options) | {"text/plain": repr(self)}
+        pictures = [part for part in _walk(self.widget, visible_only=True) if isinstance(part, Picture)]
+        if not pictures:
+            return bundle | {"text/html": str(self._summary())}, {}
+        png = base64.b64encode(small_png(*(picture.plot.image() for picture in pictures))).decode()
+        width = max(picture.plot.width for picture in pictures)
+        description = markup.escape(" ".join(picture.tooltip for picture in pictures))
+        # A reader is shown only one type from a bundle, so the HTML needs the picture too.
+        image = f'<img src="data:image/png;base64,{png}" width="{width}" alt="{description}">'
+        bundle |= {"image/png": png, "text/html": image + self._summary()}
+        return bundle, {"image/png": {"width": width}}
+
+
+def _walk(widget: ipywidgets.Widget, visible_only: bool = False) -> Iterator[Any]:
+    if not (visible_only and widget.layout.display == "none"):
+        yield widget
+        for child in getattr(widget, "children", ()):
+            yield from _walk(child, visible_only)
+
+
+def _is_control(widget: ipywidgets.Widget) -> bool:
+    return widget.has_trait("disabled") and not isinstance(widget, ipywidgets.HTML | ipywidgets.Label)
+
+
+def _is_navigation(control: ipywidgets.Widget) -> bool:
+    return isinstance(control, ipywidgets.ToggleButton) or "pl-tabs" in control._dom_classes

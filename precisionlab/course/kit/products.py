@@ -1,0 +1,79 @@
+"""The small product that several panels share: its operands, and measures of its error."""
+
+import jax
+import numpy as np
+
+from precisionlab.analysis.bounds import unit_roundoff
+from precisionlab.analysis.exact import exact_matmul, matmul_error
+from precisionlab.controls.plan import Plan
+from precisionlab.controls.settings import Settings
+from precisionlab.floats.modes import Rounding, Target
+
+SIDE, MOST_TERMS = 8, 1024
+LENGTHS = tuple(2**power for power in range(1, MOST_TERMS.bit_length()))
+
+
+def operands(
+    terms: int, spread: int = 0, cancellation: int = 0, dtype: str = "float32"
+) -> tuple[np.ndarray, np.ndarray]:
+    """Fixed random matrices, whose product has 8 × 8 entries that each sum `terms` terms.
+
+    Magnitudes vary by 2**spread either way, and each sum cancels about `cancellation` decimal digits.
+    Zeros pad K to 1024: they add nothing, and one shape needs only one compilation.
+    """
+    if terms not in range(2, MOST_TERMS + 1, 2):
+        raise ValueError(f"`terms` must be an even number from 2 to {MOST_TERMS}, not {terms!r}.")
+    random, half = np.random.default_rng(0), terms // 2
+    size, exponent = random.random((2, 2, SIDE, MOST_TERMS // 2))[..., :half]
+    left, right = (0.5 + size / 2) * 2.0 ** (spread * (2 * exponent - 1))
+    # The later terms mirror the earlier ones, but are factored differently, and so round differently.
+    shift, left_over = random.uniform(1, 2, half), 10.0**-cancellation
+    mirror = (left_over - 1) / (left_over + 1) if cancellation else 1
+    a, b = np.zeros((2, SIDE, MOST_TERMS), dtype)
+    a[:, :terms], b[:, :terms] = np.hstack([left, left * shift]), np.hstack([right, mirror * right / shift])
+    return a, b.T
+
+
+def dtype_for(settings: Settings) -> str:
+    """The dtype of operands that fill the storage format."""
+    return "float64" if settings.fmt and not settings.fmt.is_narrow else "float32"
+
+
+def key_for(settings: Settings) -> jax.Array | None:
+    """A fixed key, if the settings need one, so that a panel shows the same picture each time."""
+    is_random = Rounding.Stochastic in (settings.rounding, settings.operand_rounding)
+    return jax.random.key(0) if is_random else None
+
+
+def estimate_caveat(plan: Plan) -> str:
+    """Why this plan's rounding errors lean one way, which voids the √K estimate; empty if they do not."""
+    recipe = plan.recipe
+    if recipe.tensor_core:
+        return "this matrix unit truncates"
+    for target in (recipe.operand, recipe.result):
+        if not (target.rounding.is_nearest or target.rounding == Rounding.Stochastic):
+            return f"rounding {target.rounding.phrase} is biased"
+    return ""
+
+
+def error_estimate(a: np.ndarray, b: np.ndarray, terms: int, plan: Plan) -> np.ndarray:
+    """The likely error if roundings are independent with mean zero (Higham and Mary, 2019). No proof.
+
+    The sum's K roundings then grow as √K · u · Σ|a·b|, and those of the operands add in squares.
+    """
+    recipe, a, b = plan.recipe, np.abs(a, dtype=float), np.abs(b, dtype=float)
+    words = {1: 1, 3: 2}.get(recipe.passes, 3)
+    in_operands = 0.0 if recipe.operand.fmt.holds(recipe.fmt) else unit_roundoff(recipe.operand) ** words
+    if recipe.fmt.dtype != recipe.fmt.carrier:
+        in_operands += unit_roundoff(Target(recipe.fmt))
+    return terms**0.5 * unit_roundoff(recipe.result) * (a @ b) + 2 * in_operands * np.sqrt(a**2 @ b**2)
+
+
+def relative_errors(
+    a: np.ndarray, b: np.ndarray, *results: np.ndarray
+) -> tuple[np.ndarray, list[np.ndarray]]:
+    """The magnitude of the exact a @ b, and each result's error as a share of it."""
+    # The exact product is kept as two float64 numbers, so that more results cost no more products.
+    nearest = exact_matmul(a, b)
+    excess, scale = matmul_error(nearest, a, b), np.abs(nearest)
+    return scale, [(((result - nearest) + excess) / scale).ravel() for result in results]

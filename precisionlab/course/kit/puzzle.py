@@ -1,0 +1,59 @@
+"""Exercises that check themselves."""
+
+import dataclasses
+import textwrap
+from collections.abc import Callable
+from typing import Any, Literal
+
+from precisionlab.course.kit import markup
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Verdict:
+    """What became of one answer. It is true if the answer was right."""
+
+    outcome: Literal["unsolved", "wrong", "right"]
+    explanation: markup.Html
+
+    def __bool__(self) -> bool:
+        return self.outcome == "right"
+
+    def __repr__(self) -> str:
+        # Plain text cannot fold, so it leaves the solution out.
+        return markup.plain_text(self.explanation.partition("<details")[0])
+
+    def _repr_html_(self) -> str:
+        style = "padding:6px 12px;border-left:3px solid var(--jp-border-color1, #bbb);line-height:1.6"
+        return str(markup.tag("div", self.explanation, style=style, data_puzzle=self.outcome))
+
+
+@dataclasses.dataclass(frozen=True)
+class Puzzle:
+    """An exercise that is judged by running the answer, so that every right answer passes."""
+
+    judge: Callable[[Any], tuple[Any, Any]]  # whether an answer is right, and what it was seen to do
+    hint: str
+    solution: str  # Python that defines `answer`, given the names `pl`, `np`, `jax` and `jnp`
+    why: str = ""
+
+    def check(self, answer: Any = None) -> Verdict:
+        """Judge an answer; `None` and `...` stand for none yet. It never raises, so Run All goes on."""
+        source = markup.code_block(textwrap.dedent(self.solution).strip())
+        solution = _folded("Show a solution", source, self.why)
+        if answer is None or answer is ...:
+            invitation = markup.lines("Not solved yet. Put your answer in the cell above, and run it again.")
+            return Verdict("unsolved", markup.join(invitation, _folded("Show a hint", self.hint), solution))
+        try:
+            passes, seen = self.judge(answer)
+            is_right = bool(passes)
+        except Exception as error:
+            is_right, seen = False, f"Trying your answer raised {type(error).__name__}: {error}"
+        if is_right:
+            praise = markup.join(markup.marked("good", "Right. "), seen)
+            return Verdict("right", markup.join(markup.lines(praise), solution))
+        complaint = markup.join(markup.marked("bad", "Not yet. "), seen)
+        return Verdict("wrong", markup.join(markup.lines(complaint, f"Hint: {self.hint}"), solution))
+
+
+def _folded(summary: str, *parts: Any) -> markup.Html:
+    return markup.tag("details", markup.tag("summary", summary, style="cursor:pointer"), *parts)

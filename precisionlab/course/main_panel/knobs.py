@@ -1,0 +1,82 @@
+"""The registry's knobs for the chosen device: their controls, and the chain that shows which one won."""
+
+import functools
+import warnings
+from typing import Any
+
+from precisionlab.controls.plan import Plan
+from precisionlab.controls.registry import VALUES, XPU_FLAG, cell_for, lineage
+from precisionlab.controls.settings import Settings
+from precisionlab.course.kit import controls, markup
+from precisionlab.course.kit.panel import Panel
+from precisionlab.course.kit.registry_controls import with_knob, xpu_design, xpu_flag
+from precisionlab.hardware.devices import DEVICES
+
+_LEVELS = {
+    "Generic": "torch.backends.fp32_precision, which every backend inherits",
+    "Backend": "The fp32_precision of this device's backend",
+    "Op (matmul)": "The fp32_precision of this backend's matmul",
+}
+_DESIGNS = {"proposed: registry": "registry", "released: flag only": "mkldnn-flag"}
+
+
+def _cells(settings: Settings) -> list[str]:
+    """The cells that lead to this device's matmul, the generic one first."""
+    return lineage(cell_for(DEVICES[settings.device].backend, "matmul"))[::-1]
+
+
+def _read_cell(depth: int, settings: Settings) -> str:
+    cells = _cells(settings)
+    return settings.registry.stored[cells[depth]] if depth < len(cells) else "none"
+
+
+def _write_cell(depth: int, settings: Settings, value: str) -> Settings:
+    cells = _cells(settings)
+    if depth >= len(cells):
+        raise ValueError(f"PyTorch has no backend for {settings.device}, so only Generic applies to it.")
+    changed = with_knob(settings, cells[depth], value)
+    if changed.registry.stored[cells[depth]] != value:
+        warnings.warn(f"In PyTorch, setting {cells[depth]} writes the generic value instead.", stacklevel=1)
+    return changed
+
+
+def knob_controls(panel: Panel) -> list[Any]:
+    cells = [
+        panel.bind(
+            controls.dropdown(label, VALUES, tip=tip),
+            functools.partial(_read_cell, depth),
+            functools.partial(_write_cell, depth),
+        )
+        for depth, (label, tip) in enumerate(_LEVELS.items())
+    ]
+    return [*cells, xpu_design(panel, "Intel GPUs obey", _DESIGNS), xpu_flag(panel, f"XPU flag ({XPU_FLAG})")]
+
+
+def registry_chain(settings: Settings, plan: Plan) -> markup.Html:
+    """Each knob on the way to this product, with the one that won, and those set in vain."""
+    registry, cells = settings.registry, _cells(settings)
+    obeys_flag = DEVICES[settings.device].backend == "xpu" and registry.xpu == "mkldnn-flag"
+    source = XPU_FLAG if obeys_flag else registry.source(cells[-1])
+
+    def link(knob: str, value: object) -> markup.Html:
+        text = f"{knob.removesuffix('.fp32_precision')} = {value}"
+        if knob == source and ("registry" not in plan.ignored or value is False):
+            content = markup.marked("good", text, " (wins)")
+        elif value in ("none", False):
+            content = markup.muted(text)
+        else:
+            content = markup.marked("bad", markup.tag("s", text), " (ignored)")
+        return markup.tag("span", content, class_="pl-link")
+
+    links = markup.join(*(link(cell, registry.stored[cell]) for cell in cells), separator=" → ")
+    flag = ["; apart from these, ", link(XPU_FLAG, registry.get(XPU_FLAG))] if obeys_flag else []
+    return markup.join(markup.muted("Registry: "), links, *flag)
+
+
+def intel_only_note(settings: Settings) -> str:
+    """Why the two knobs for Intel GPUs do nothing on this device, if either was touched."""
+    registry = settings.registry
+    was_touched = registry.xpu != "registry" or registry.stored[XPU_FLAG]
+    if was_touched and DEVICES[settings.device].backend != "xpu":
+        return f"only Intel GPUs read it, and {settings.device} is not one"
+    return ""

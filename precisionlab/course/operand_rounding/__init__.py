@@ -1,0 +1,1 @@
+"""Lesson 2: how operands become TF32, and the bias that this can leave."""

@@ -1,0 +1,32 @@
+"""The puzzle: three numbers that tell five rounding modes apart."""
+
+from typing import Any
+
+import numpy as np
+
+from precisionlab.compute.elementwise import round_to
+from precisionlab.course.kit import markup
+from precisionlab.course.kit.puzzle import Puzzle
+from precisionlab.floats.formats import TF32
+
+
+def _judge(answer: Any) -> tuple[bool, Any]:
+    probe = np.ravel(answer).astype(np.float32)
+    if len(probe) != 3 or not np.isfinite(probe).all():
+        return False, "Give three finite numbers."
+    suspects: dict[tuple[float, ...], list[str]] = {}
+    modes = ("NearestEven", "NearestAway", "Zero", "PosInf", "NegInf")
+    for mode in modes:
+        suspects.setdefault(tuple(round_to(probe, TF32, mode).tolist()), []).append(mode)
+    rows = ((" or ".join(names), markup.code(list(outputs))) for outputs, names in suspects.items())
+    count = f"The five modes give {len(suspects)} different row{'s' * (len(suspects) > 1)}."
+    return len(suspects) == len(modes), markup.join(count, markup.table(rows))
+
+
+operand_rounding_puzzle = Puzzle(
+    _judge,
+    hint="From 2048 to 4096, TF32 holds only even numbers, so each odd one is a tie. Try a negative one too.",
+    solution="answer = [2049, 2051, -2049]",
+    why="Nearest even sends 2049 down and 2051 up, which no other mode does. The other four send both the "
+    "same way, and the negative number shows whether that way depends on the sign.",
+)

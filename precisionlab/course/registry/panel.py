@@ -1,0 +1,117 @@
+"""The panel: controls, wired to the experiment and the plot."""
+
+import functools
+from typing import Any
+
+from precisionlab.controls.registry import (
+    CUBLAS_FLAG,
+    CUDNN_FLAG,
+    GENERIC,
+    LEVEL,
+    VALUES,
+    XPU_FLAG,
+    Registry,
+    cell_for,
+)
+from precisionlab.controls.settings import Settings
+from precisionlab.course.kit import controls, markup
+from precisionlab.course.kit.panel import Panel
+from precisionlab.course.kit.registry_controls import with_knob, xpu_design
+from precisionlab.course.kit.views import Picture, Readout
+from precisionlab.course.registry.experiment import filter_signal
+from precisionlab.course.registry.plot import OPS, RegistryTreePlot
+from precisionlab.floats.formats import FP32
+from precisionlab.hardware.devices import DEVICES
+
+_CELLS = {"Root": "", "Backend": "all", "Matmul": "matmul", "Conv": "conv"}
+_DESIGNS = {"as released": "mkldnn-flag", "as proposed": "registry"}
+_LEGACY_WRITES = ((LEVEL, "high"), (CUBLAS_FLAG, False), (CUDNN_FLAG, False), (XPU_FLAG, True))
+
+
+def _cell(op: str, settings: Settings) -> str:
+    return cell_for(DEVICES[settings.device].backend, op) if op else GENERIC
+
+
+def _read(op: str, settings: Settings) -> str:
+    return settings.registry.stored[_cell(op, settings)]
+
+
+def _write(op: str, settings: Settings, value: str) -> Settings:
+    cell = _cell(op, settings)
+    if value == "default":
+        raise ValueError("“default” is how cuDNN's cells begin, and cannot be written. Press Fresh start.")
+    if cell.startswith("xpu") and settings.registry.xpu == "mkldnn-flag":
+        raise ValueError(f"As released, PyTorch has no {cell}. Set Intel GPUs to “as proposed”.")
+    return with_knob(settings, cell, value)
+
+
+def _legacy_read(registry: Registry, knob: str) -> markup.Html:
+    try:
+        return markup.join(f"{knob} ", markup.value(knob, repr(registry.get(knob))))
+    except RuntimeError:
+        return markup.join(f"{knob} ", markup.marked("bad", "raises"))
+
+
+class RegistryTree(Panel):
+    def __init__(self, settings: Settings | None, fields: dict[str, Any]) -> None:
+        story = Registry("mkldnn-flag").set(LEVEL, "high").set(GENERIC, "ieee")
+        super().__init__(settings, fields, defaults={"registry": story})
+        cells = [
+            self.bind(
+                controls.dropdown(label, VALUES, tip="This cell's fp32_precision, for the chosen device"),
+                functools.partial(_read, op),
+                functools.partial(_write, op),
+            ).add_class("pl-narrow")
+            for label, op in _CELLS.items()
+        ]
+        legacy = [
+            self.button(f"{knob} = {value!r}", functools.partial(self._write_legacy, knob, value))
+            for knob, value in _LEGACY_WRITES
+        ]
+        self.picture = Picture(RegistryTreePlot(), "The registry's cells as a tree, with the value of each.")
+        self.status.layout.height = "61px"  # a third line, for a long reason
+        self.bits, self.flags = Readout(lines=4.7), Readout(lines=2)
+        self.arrange(
+            controls.row(
+                self.setting("device", ("h100", "v100", "xehpc")),
+                xpu_design(self, "Intel GPUs", _DESIGNS),
+                self.button("Fresh start", self._restart, "The registry of a program that has set nothing"),
+            ),
+            controls.row(*cells),
+            self.picture,
+            self.status,
+            self.bits,
+            controls.row(*legacy).add_class("pl-small"),
+            self.flags,
+        )
+
+    def _restart(self) -> None:
+        self.settings = self.settings.replace(registry=Registry(self.settings.registry.xpu))
+
+    def _write_legacy(self, knob: str, value: object) -> None:
+        self.settings = with_knob(self.settings, knob, value)
+
+    def draw(self) -> markup.Html:
+        results = {op: filter_signal(op, self.settings) for op in OPS}
+        self.picture.show(self.settings)
+        plain = results["matmul"].plain
+        rows = [("IEEE fp32", markup.bits(plain[0], FP32), "", "")]
+        findings = []
+        for op, result in results.items():
+            first = markup.bits(result.outputs[0], FP32, against=plain[0])
+            rows.append((op, first, f"{result.changed} of {len(plain)}", result.plan.evidence))
+            why = "".join(reason.text for reason in result.plan.reasons if reason.field == "registry")
+            why = why.replace(f".{GENERIC}", "")  # as the tree names its cells
+            fmt = markup.value(op, result.plan.operand_fmt)
+            findings.append(markup.join(f"{op} runs in ", fmt, ": ", markup.muted(why)))
+        self.bits.show(
+            markup.table(rows, ("One filter, as", "First output", "Outputs that differ", "Hardware model"))
+        )
+        reads = (_legacy_read(self.settings.registry, knob) for knob, _ in _LEGACY_WRITES)
+        self.flags.show(markup.muted("Legacy reads: "), markup.join(*reads, separator=" · "))
+        return markup.lines(*findings)
+
+
+def registry_tree(settings: Settings | None = None, **fields: Any) -> RegistryTree:
+    """Set PyTorch's precision knobs, and follow each value down to a matmul and a convolution."""
+    return RegistryTree(settings, fields)

@@ -1,0 +1,43 @@
+"""The puzzle: TF32 for every matmul and for no convolution."""
+
+import warnings
+from typing import Any
+
+from precisionlab.controls.planner import explain
+from precisionlab.controls.registry import CUDNN_FLAG, LEVEL, Registry
+from precisionlab.controls.settings import Settings
+from precisionlab.course.kit import markup
+from precisionlab.course.kit.puzzle import Puzzle
+from precisionlab.course.registry.plot import OPS
+
+
+def _judge(writes: Any) -> tuple[bool, Any]:
+    if not isinstance(writes, dict) or len(writes) > 3:
+        return False, "Give a dict of at most three knobs, each with its value."
+    registry = Registry().set(LEVEL, "highest").set(CUDNN_FLAG, True).set("xpu.fp32_precision", "tf32")
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        for knob, value in writes.items():
+            registry = registry.set(knob, value)
+    rows = [
+        [
+            device,
+            *(explain(op, settings=Settings(device=device), registry=registry).operand_fmt for op in OPS),
+        ]
+        for device in ("h100", "xehpc")
+    ]
+    return all(row[1:] == ["tf32", "fp32"] for row in rows), markup.table(rows, ("Device", *OPS))
+
+
+registry_puzzle = Puzzle(
+    _judge,
+    hint="Both legacy lines wrote leaves, so the root reaches none of these four products. "
+    "One of the four is right already.",
+    solution="""
+        answer = {
+            "cuda.matmul.fp32_precision": "tf32",
+            "cudnn.conv.fp32_precision": "ieee",
+            "xpu.conv.fp32_precision": "ieee",
+        }
+    """,
+    why="A leaf outranks everything above it. The Intel matmul already inherits tf32 from its backend.",
+)

@@ -1,0 +1,1 @@
+"""Lesson 1: a number, its bits and its neighbours."""

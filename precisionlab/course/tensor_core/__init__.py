@@ -1,0 +1,1 @@
+"""Lesson 7: step through one block of a tensor core."""

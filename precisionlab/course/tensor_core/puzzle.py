@@ -1,0 +1,28 @@
+"""The puzzle: a sum that ends higher from a lower start."""
+
+from typing import Any
+
+import numpy as np
+
+from precisionlab.compute.products import mma
+from precisionlab.course.kit.puzzle import Puzzle
+from precisionlab.floats.formats import FP16
+
+
+def _judge(answer: Any) -> tuple[bool, str]:
+    a, b = (np.asarray(each, float) for each in answer)
+    if a.ndim != 1 or a.shape != b.shape:
+        return False, "Give two lists of the same length."
+    starts = np.array([[1 - 2**-24], [1]], np.float32)
+    (under,), (one,) = mma([a, a], b[:, None], starts, device="h100", operand_fmt=FP16).tolist()
+    return under > one, f"From just under 1 the H100 reaches {under:.9f}, and from 1 it reaches {one:.9f}."
+
+
+tensor_core_puzzle = Puzzle(
+    _judge,
+    hint="Find the bit that an H100 keeps when the largest exponent is -1, and drops when it is 0. "
+    "Then count how many of them it takes to climb from just under 1 to the first fp32 number above 1.",
+    solution="answer = [2**-13] * 16, [2**-13] * 16",
+    why="Each product is 2⁻²⁶. Beside 1, the adder ends at 2⁻²⁵ and drops them all. Just under 1 it ends "
+    "at 2⁻²⁶ and keeps them all. Twelve are enough to reach 1 + 2⁻²³, and a block holds sixteen.",
+)

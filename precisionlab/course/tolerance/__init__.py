@@ -1,0 +1,1 @@
+"""Lesson 9: a fixed tolerance against an error that grows with K."""

@@ -1,0 +1,1 @@
+"""Lesson 10: which line of a function loses its accuracy."""

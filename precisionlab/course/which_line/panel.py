@@ -1,0 +1,61 @@
+"""The panel: controls, wired to the experiment and the plot."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from precisionlab.controls.settings import Settings
+from precisionlab.course.kit import markup
+from precisionlab.course.kit.controls import row, slider
+from precisionlab.course.kit.panel import Panel
+from precisionlab.course.kit.views import Picture, Readout
+from precisionlab.course.which_line.experiment import SHIFTS, shifted
+from precisionlab.course.which_line.plot import ShiftPlot
+
+
+def which_line(
+    function: Callable[[Any], Any], data: Any, settings: Settings | None = None, **fields: Any
+) -> "WhichLine":
+    """`pl.blame(function)(data + shift)`, with a slider for the shift."""
+    return WhichLine(function, data, settings, fields)
+
+
+class WhichLine(Panel):
+    def __init__(
+        self, function: Callable[[Any], Any], data: Any, settings: Settings | None, fields: dict[str, Any]
+    ) -> None:
+        super().__init__(settings, fields, defaults={"fmt": "fp32"})
+        self.run = functools.lru_cache(maxsize=16)(functools.partial(shifted, function, data))
+        self.shift = slider("Shift", SHIFTS, 100, "The number added to every entry of the data")
+        self.picture = Picture(ShiftPlot(), "Computed results against float64, and the error at each shift.")
+        self.source = Readout(lines=11)
+        self.arrange(
+            row(
+                self.shift,
+                self.setting("precision", (None, "ieee")),
+                self.setting("fmt", ("fp32", "bf16", "fp16")),
+            ),
+            self.status,
+            self.picture,
+            self.source,
+        )
+
+    def draw(self) -> markup.Html:
+        result = self.run(self.settings)
+        report = result.reports[self.shift.value]
+        self.picture.show(result, self.shift.value)
+        self.source.show(report)
+        if not report.rows or not report.rows[0].share:
+            return markup.escape("No line causes any error.")
+        top = report.rows[0]
+        cause = "the cast of the data" if top.primitive == "arguments" else markup.code(top.primitive)
+        share = markup.value("share", f"{top.share:.0%}")
+        return markup.join(
+            "Line ",
+            markup.value("line", top.line),
+            " causes ",
+            share,
+            " of the error, most of it in ",
+            cause,
+            ".",
+        )

@@ -1,0 +1,51 @@
+"""A function's results against those in float64, and its error as the data moves away from zero."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from precisionlab.course.kit.canvas import Plot
+from precisionlab.course.kit.palette import BLUE, INK, VERMILION
+from precisionlab.course.which_line.experiment import SHIFTS, Shifted
+
+_MOST_POINTS, _LOWEST, _HIGHEST = 1500, 1e-8, 1e4
+
+
+def _entries(result: Any) -> np.ndarray:
+    entries = np.concatenate([np.asarray(x, np.float64).ravel() for x in jax.tree.leaves(result)])
+    return entries[:: 1 + len(entries) // _MOST_POINTS]
+
+
+class ShiftPlot(Plot):
+    def __init__(self, width: int = 880, height: int = 250) -> None:
+        super().__init__(width, height)
+        self.results = self.add_axes(right=width // 2 + 24, xlabel="result in float64", ylabel="computed")
+        self.entries = self.line(self.results, ".", color=BLUE, markersize=3, label="one entry of the result")
+        self.diagonal = self.line(self.results, color=INK, linewidth=1, label="no error")
+        self.legend(self.results)
+
+        growth = self.add_axes(width // 2 + 56, yscale="log", ylabel="relative error")
+        growth.set(ylim=(_LOWEST / 3, _HIGHEST * 3), xlim=(-0.3, len(SHIFTS) - 0.7))
+        growth.set(xticks=range(len(SHIFTS)), xticklabels=SHIFTS, yticks=[1e-8, 1e-4, 1, 1e4])
+        growth.set(yticklabels=["1e-8", "1e-4", "1", "1e4"])
+        growth.set_xlabel("shift: the number added to the data")
+        growth.axhline(1, color=INK, linewidth=1, linestyle="--", label="no digit is right")
+        self.errors = self.line(growth, "o-", color=BLUE, markersize=4)
+        self.chosen = self.line(growth, "s", color=VERMILION, markersize=8, label="the chosen shift")
+        self.legend(growth)
+
+    def show(self, result: Shifted, shift: int) -> None:
+        exact, computed = _entries(result.reports[shift].reference), _entries(result.reports[shift].value)
+        finite = exact[np.isfinite(exact)]
+        # Limits of two digits stay put while the slider moves, unless the answer itself changes.
+        low, high = (float(f"{end:.2g}") for end in (finite.min(initial=0), finite.max(initial=0)))
+        span = high - low or 1
+        floor, ceiling = low - span, high + span
+        self.adjust(self.results, xlim=(low - span / 20, high + span / 20))
+        self.adjust(self.results, ylim=(floor - span / 20, ceiling + span / 20))
+        self.entries.set_data(exact, computed.clip(floor, ceiling))
+        self.diagonal.set_data([low, high], [low, high])
+        errors = np.clip([report.error for report in result.reports.values()], _LOWEST, _HIGHEST)
+        self.errors.set_data(range(len(SHIFTS)), errors)
+        self.chosen.set_data([SHIFTS.index(shift)], [errors[SHIFTS.index(shift)]])

@@ -1,1 +1,0 @@
-"""One panel and one puzzle for each lesson."""
