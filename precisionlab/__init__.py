@@ -23,6 +23,10 @@ from precisionlab.floats.formats import Format
 from precisionlab.floats.names import suggest
 
 if TYPE_CHECKING:
+    from precisionlab import plots as plots
+    from precisionlab import spirv as spirv
+    from precisionlab import testing as testing
+    from precisionlab import widgets as widgets
     from precisionlab.programs.blaming import blame
     from precisionlab.programs.emulation import emulate
 
@@ -68,12 +72,16 @@ _MODULES = ("plots", "spirv", "testing", "widgets")
 _FUNCTIONS = {"blame": "programs.blaming", "emulate": "programs.emulation"}
 
 
-def __getattr__(name: str) -> Any:
+def _load(name: str) -> Any:
     if name in _MODULES:
         return importlib.import_module(f"precisionlab.{name}")
     if name in _FUNCTIONS:
         return getattr(importlib.import_module(f"precisionlab.{_FUNCTIONS[name]}"), name)
     raise AttributeError(f"module 'precisionlab' has no attribute {name!r}. {suggest(name, __dir__())}")
+
+
+if not TYPE_CHECKING:  # a checker that saw this would accept any name
+    __getattr__ = _load
 
 
 def __dir__() -> list[str]:

@@ -1,6 +1,8 @@
 """The docs and the project's own files."""
 
+import ast
 import re
+import runpy
 import tomllib
 
 import pytest
@@ -45,6 +47,45 @@ def test_binder_and_conda_get_what_the_package_needs():
     for requirement in tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]:
         name, lowest = requirement.split(">=")
         assert re.search(rf"- {name}(-base)?>?={lowest}\n", environment)
+
+
+LAYERS = [
+    {"jax_internals"},
+    {"floats"},
+    {"hardware"},
+    {"controls"},
+    {"compute"},
+    {"analysis"},
+    {"programs"},
+    {"course", "spirv", "testing", "launcher"},
+    {"experiments", "plots", "widgets", "pytest_plugin"},
+    {"__init__"},
+]
+
+
+def imported_parts(path):
+    """The part of precisionlab that each import in a file names."""
+    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            assert not getattr(node, "level", 0), f"{path} has a relative import"
+            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            for parts in (f"{prefix}{name.name}.__init__".split(".") for name in node.names):
+                if parts[0] == "precisionlab":
+                    yield parts[1]
+
+
+def test_imports_go_one_way():
+    depth = {part: number for number, layer in enumerate(LAYERS) for part in layer}
+    for path in (ROOT / "precisionlab").rglob("*.py"):
+        own = path.relative_to(ROOT).parts[1].removesuffix(".py")
+        assert [part for part in imported_parts(path) if part != own and depth[part] >= depth[own]] == [], (
+            path
+        )
+
+
+def test_the_typed_keywords_are_those_of_the_settings():
+    written = runpy.run_path(str(ROOT / "scripts/write_keywords.py"))["keywords"]()
+    assert (ROOT / "precisionlab/controls/keywords.py").read_text("utf-8") == written, "Run the script again"
 
 
 def test_a_checkout_opens_its_own_notebooks_unless_given_a_folder(tmp_path):

@@ -2,30 +2,48 @@
 
 import dataclasses
 import functools
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Unpack
 
 import jax
 import jax.numpy as jnp
 
-from precisionlab.analysis import upward
 from precisionlab.compute.execution import make_plan, run
+from precisionlab.compute.kernels import kernel
 from precisionlab.compute.operands import read
 from precisionlab.compute.shapes import as_matrices, product_shape
 from precisionlab.compute.splitting import WORD_PAIRS, split_into_words
+from precisionlab.controls.keywords import Keywords
 from precisionlab.controls.plan import Recipe
 from precisionlab.controls.scope import resolve
 from precisionlab.controls.settings import Settings, takes_fields
+from precisionlab.floats import upward
 from precisionlab.floats.bits import exponent_of, is_zero, power_of_two, rank, widen
 from precisionlab.floats.conversion import Numbers, convert, enclose, is_exact_in
 from precisionlab.floats.formats import FP64
 from precisionlab.floats.modes import Rounding, Target
+from precisionlab.hardware.fma_chain import FmaChain, chain_error
+from precisionlab.hardware.unit import ErrorTerms, SumSize
 
 
 @takes_fields
-def error_bound(a: Any, b: Any, *, key: Any = None, settings: Settings | None = None, **fields: Any) -> Any:
+def error_bound(
+    a: Any, b: Any, *, key: Any = None, settings: Settings | None = None, **fields: Unpack[Keywords]
+) -> Any:
     """A float64 bound, proved for each entry: |pl.matmul(a, b) - exact| <= bound.
 
     It covers the rounding of operands, and every `key`. Where a sum may overflow, it is infinite.
+
+    Args:
+        a, b: Matrices, vectors or batches, as for `numpy.matmul`.
+        key: Not needed. It is accepted so that a call of `pl.matmul` can be repeated here as it is.
+        settings: Used in place of the current ones. Any field of `pl.Settings`, as a keyword, goes on top.
+
+    Returns:
+        A float64 array, shaped like a @ b.
+
+    >>> a, b = np.float32([4099]), np.float32([1])
+    >>> print(f"{pl.error_bound(a, b, precision='tf32'):.3f}")
+    1.002
     """
     settings, operands = resolve(settings, fields), (read("a", a), read("b", b))
     product_shape(*operands, settings.size_limit)
@@ -80,47 +98,31 @@ def _terms(a: jax.Array, b: jax.Array) -> jax.Array:
     return jnp.minimum(in_rows, in_columns)
 
 
-def unit_roundoff(target: Target) -> float:
-    return target.fmt.epsilon / (2 if target.rounding.is_nearest else 1)
+def _size(terms: jax.Array, depth: int, recipe: Recipe, any_order: bool) -> SumSize:
+    if any_order:  # one chunk may hold every term, or each term may be a chunk
+        return SumSize(terms, terms, terms, depth)
+    chunk = recipe.chunk or max(depth, 1)
+    return SumSize(terms, jnp.minimum(terms, chunk), upward.groups_of(chunk, terms), depth)
 
 
-def _chain_error(steps: jax.Array, most: int, target: Target) -> jax.Array:
-    """The error of `steps` rounded additions in a row, relative to the sum of the magnitudes."""
-    steps = jnp.maximum(steps, 0)
-    if target.rounding.is_nearest or target.rounding == Rounding.Zero:
-        return steps * unit_roundoff(target)
-    return upward.repeat(unit_roundoff(target), steps, most)
-
-
-def _ceiling(count: jax.Array, size: int) -> jax.Array:
-    return (-(-count.astype(jnp.int64) // size)).astype(jnp.float64)
-
-
-def accumulation_error(terms: jax.Array, depth: int, recipe: Recipe, any_order: bool) -> jax.Array:
-    """The error of the sums, relative to the sum of the products' magnitudes, when nothing underflows."""
-    result, size = recipe.result, recipe.chunk or max(depth, 1)
-    in_chunk, chunks = jnp.minimum(terms, size), _ceiling(terms, size)
+def summing_terms(terms: jax.Array, depth: int, recipe: Recipe, any_order: bool) -> ErrorTerms:
+    """The unit's own terms, extended over the additions between chunks and between passes."""
+    result, size = recipe.result, _size(terms, depth, recipe, any_order)
+    own = recipe.unit.error_terms(size, recipe.operand.fmt, result)
+    within, between, underflow = own.relative, chain_error(size.chunks - 1, depth, result), own.underflow
     if any_order:
-        in_chunk, chunks = terms, terms
-
-    if recipe.tensor_core and (adder := recipe.tensor_core.adder):
-        blocks, last_step = _ceiling(in_chunk, adder.products), unit_roundoff(adder.result)
-        within = blocks * ((adder.products + 1) * 2.0**-adder.alignment_bits + last_step)
-        if adder.result.rounding != Rounding.Zero:
-            within *= 1 + upward.repeat(last_step, blocks, depth)
-    elif any_order:
-        within = jnp.full_like(terms, unit_roundoff(result))  # a chunk may be a single product
-    elif recipe.fused:
-        within = _chain_error(in_chunk, depth, result)
-    else:
-        within = upward.compose(unit_roundoff(result), _chain_error(in_chunk - 1, depth, result))
-
-    if recipe.combine != "sequential" and not any_order:
-        levels = sum((chunks > 2**level for level in range(depth.bit_length())), jnp.zeros_like(terms))
-        between = upward.repeat(unit_roundoff(result), levels, 64)
-    else:
-        between = _chain_error(chunks - 1, depth, result)
-    return upward.compose(within, between, _chain_error(jnp.float64(recipe.passes - 1), 9, result))
+        # A library may do without the unit, and round each product before it adds.
+        plain = FmaChain(fused=False).error_terms(size, recipe.operand.fmt, result)
+        underflow = jnp.maximum(underflow, plain.underflow)
+        within = jnp.maximum(0 if own.is_ieee else within, result.unit_roundoff)
+    elif recipe.combine != "sequential":
+        levels = sum((size.chunks > 2**level for level in range(depth.bit_length())), jnp.zeros_like(terms))
+        between = upward.repeat(result.unit_roundoff, levels, 64)
+    return own._replace(
+        relative=upward.compose(within, between, chain_error(jnp.float64(recipe.passes - 1), 9, result)),
+        hidden_mass=recipe.passes * own.hidden_mass,
+        underflow=recipe.passes * underflow,
+    )
 
 
 def _bound(a: _Operand, b: _Operand, recipe: Recipe, any_order: bool) -> jax.Array:
@@ -140,38 +142,24 @@ def _bound(a: _Operand, b: _Operand, recipe: Recipe, any_order: bool) -> jax.Arr
     if b.lost is not None:
         operand_error += product(a.given, b.lost)
 
-    # A tensor core aligns a subnormal by its format's lowest exponent, as if it were that large.
-    floor = recipe.operand.fmt.smallest_normal if recipe.tensor_core else 0
+    relative, floor, hidden_mass, underflow, is_ieee = summing_terms(terms, depth, recipe, any_order)
     a_words, b_words = ([jnp.where(w == 0, 0, jnp.maximum(w, floor)) for w in x.words] for x in (a, b))
-    mass: Any = sum(product(a_words[i], b_words[j]) for i, j in kept)
+    mass: Any = sum(product(a_words[i], b_words[j]) for i, j in kept) + hidden_mass + underflow
 
-    chunks = terms if any_order else _ceiling(terms, recipe.chunk or max(depth, 1))
-    underflow: Any = 0.0
-    if recipe.tensor_core:
-        mass += recipe.passes * chunks * result.fmt.smallest_normal
-    if any_order or not recipe.tensor_core:
-        # Only a step with a product in it can err by underflow, unless subnormal sums are flushed too.
-        steps, each = terms, result.fmt.smallest_subnormal / (2 if result.rounding.is_nearest else 1)
-        if result.flush_to_zero:
-            steps = terms * (1 if recipe.fused and not any_order else 2) + chunks
-            each = result.fmt.smallest_normal
-        underflow = recipe.passes * steps * max(each, upward.TINY)
-    mass += underflow
-
-    summing = accumulation_error(terms, depth, recipe, any_order) * mass
-    if any_order and not recipe.tensor_core and a.lost is None and b.lost is None and recipe.passes == 1:
+    summing = relative * mass
+    if any_order and is_ieee and a.lost is None and b.lost is None and recipe.passes == 1:
         # Whatever the order, no partial sum exceeds the positive terms' total or the negative terms'.
         balance = jnp.abs(jnp.matmul(a.sign * a.given, b.sign * b.given, precision="highest"))
         peak = ((mass + balance) / 2 + mass * terms * 2.0**-51 + summing + 2 * underflow) * upward.SLACK
         binade = jnp.where(jnp.isfinite(peak), power_of_two(exponent_of(peak), FP64), jnp.inf)
-        summing = jnp.minimum(summing, unit_roundoff(result) * (terms * binade + mass))
+        summing = jnp.minimum(summing, result.unit_roundoff * (terms * binade + mass))
 
     bound = (operand_error + summing + underflow + terms * 4 * upward.TINY) * upward.SLACK
     return jnp.where((mass + summing + underflow) * upward.SLACK <= result.fmt.largest, bound, jnp.inf)
 
 
-@functools.partial(jax.jit, static_argnames=("recipe", "any_order"))
-def bound_kernel(a: Numbers, b: Numbers, recipe: Recipe, any_order: bool) -> jax.Array:
+@kernel
+def bound_kernel(a: Numbers, b: Numbers, *, recipe: Recipe, any_order: bool) -> jax.Array:
     """With `any_order`, the bound holds however a library orders, splits and fuses the sum."""
     a, b = jax.lax.stop_gradient((a, b))
     bound = as_matrices(

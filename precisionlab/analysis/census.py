@@ -1,15 +1,16 @@
 """Count the numbers for which x / x is not 1."""
 
 import dataclasses
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
 from precisionlab.compute.elementwise import div, round_to
 from precisionlab.compute.execution import check_key
+from precisionlab.controls.keywords import KeywordsBesideFormat
 from precisionlab.controls.scope import resolve
 from precisionlab.controls.settings import Settings, takes_fields
-from precisionlab.floats.formats import as_format
+from precisionlab.floats.formats import FormatLike, as_format
 from precisionlab.floats.modes import Rounding
 from precisionlab.floats.rounding import fold
 
@@ -42,9 +43,26 @@ class Census:
 
 @takes_fields
 def self_division_census(
-    fmt: Any = None, *, key: Any = None, settings: Settings | None = None, **fields: Any
+    fmt: FormatLike | None = None,
+    *,
+    key: Any = None,
+    settings: Settings | None = None,
+    **fields: Unpack[KeywordsBesideFormat],
 ) -> Census:
-    """Divide every x in [1, 2) by itself. A format longer than fp32 gets a fixed sample of 2**20."""
+    """Divide every x in [1, 2) by itself. A format longer than fp32 gets a fixed sample of 2**20.
+
+    Args:
+        fmt: The format; by default that of the settings, or fp32.
+        key: A JAX random key, which only stochastic rounding needs.
+        settings: Used in place of the current ones. Any field of `pl.Settings`, as a keyword, goes on top.
+
+    Returns:
+        How many quotients are `.below` and `.above` 1, of a `.total`, and the `.integers` that miss.
+
+    >>> census = pl.self_division_census("bf16", division="reciprocal")
+    >>> census.total, census.above
+    (128, 0)
+    """
     settings = resolve(settings, fields)
     fmt = as_format(fmt or settings.fmt or "fp32")
     key = check_key(key, settings.rounding == Rounding.Stochastic)

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from precisionlab.compute.execution import deliver, is_traced, run
+from precisionlab.compute.kernels import kernel
 from precisionlab.compute.operands import Operand, exact_value, read
 from precisionlab.compute.shapes import as_matrices, check_result_shape, product_shape
 from precisionlab.controls.scope import current
@@ -19,14 +20,35 @@ from precisionlab.floats.names import suggests_keywords
 
 @suggests_keywords
 def exact_matmul(a: Any, b: Any) -> Any:
-    """The exact product of the values given, rounded once to float64."""
+    """The exact product of the values given, rounded once to float64.
+
+    Args:
+        a, b: Matrices, vectors or batches, as for `numpy.matmul`.
+
+    Returns:
+        A float64 array, shaped like a @ b.
+
+    >>> print(pl.exact_matmul([1e30, 1, -1e30], [1, 1, 1]))
+    1.0
+    """
     operands = read("a", a), read("b", b)
     return _run_on_host(operands, product_shape(*operands, current().size_limit))
 
 
 @suggests_keywords
 def matmul_error(observed: Any, a: Any, b: Any) -> Any:
-    """`observed` minus the exact a @ b. The subtraction is exact too, so it can judge fp64 results."""
+    """`observed` minus the exact a @ b. The subtraction is exact too, so it can judge fp64 results.
+
+    Args:
+        observed: A computed result, shaped like a @ b.
+        a, b: Matrices, vectors or batches, as for `numpy.matmul`.
+
+    Returns:
+        The difference, rounded once to float64.
+
+    >>> print(pl.matmul_error(0.1 * 3, [0.1], [3]))
+    2.7755575615628914e-17
+    """
     operands = read("a", a), read("b", b), read("observed", observed)
     shape = product_shape(operands[0], operands[1], current().size_limit)
     check_result_shape(operands[2], shape)
@@ -52,7 +74,7 @@ def _run_on_host(operands: tuple[Operand, ...], shape: tuple[int, ...]) -> Any:
             on_host, jax.ShapeDtypeStruct(shape, np.float64), *widened, vmap_method="sequential"
         )
 
-    return run(jax.jit(call_back), operands)
+    return run(kernel(call_back), operands)
 
 
 def _compute(*arrays: Any) -> np.ndarray:

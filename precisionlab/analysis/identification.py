@@ -122,9 +122,7 @@ def _describe_operands(settings: Settings) -> str:
 def _describe(group: list[Settings]) -> str:
     settings, plan = group[0], plan_for("matmul", group[0])
     unit = " or ".join(DEVICES[each.device].architecture for each in group) + " unit"
-    if not plan.recipe.tensor_core:
-        chain = "an FMA chain" if settings.fma else "separate multiplies and adds"
-        unit = f"{chain} (as on the {unit})" if plan.uses_matrix_unit else chain
+    unit = unit if plan.uses_matrix_unit else plan.recipe.unit.description
     accumulator = f", {settings.accumulator} accumulator" if settings.accumulator else ""
     cut = f"K in chunks of {settings.chunk}" if settings.chunk else "K in one chain"
     order = {"pairwise": ", added pairwise", "strided": ", added in strided pairs"}.get(settings.combine, "")

@@ -12,6 +12,7 @@ from jax import lax
 from precisionlab.analysis import outward
 from precisionlab.analysis.outward import Ends
 from precisionlab.compute.execution import is_traced, run
+from precisionlab.compute.kernels import kernel
 from precisionlab.compute.operands import Operand, read
 from precisionlab.compute.shapes import broadcast_shape, product_shape
 from precisionlab.controls.scope import current
@@ -30,6 +31,14 @@ class Interval:
 
     `Interval(x)` is the tightest interval around x. The ends are float32 if they were given in that
     or a narrower dtype, and otherwise float64.
+
+    Args:
+        lo: The lower ends.
+        hi: The upper ends; by default, `lo` again.
+
+    >>> third = pl.Interval(1) / 3
+    >>> third, bool(third < 0.4)
+    (Interval([0.3333333333333333, 0.33333333333333337]), True)
     """
 
     __array_ufunc__ = None  # makes `array @ interval` defer to us
@@ -51,15 +60,15 @@ class Interval:
         """For kernels, whose float64 `ends` are values of `fmt`."""
         if fmt.is_narrow:
             return cls.tree_unflatten(None, [to_carrier(end, fmt) for end in ends])
-        # With x64 off, jit would round float64 leaves to nearest. It leaves 32-bit words alone.
-        words = [(to_bits(end) >> shift).astype(jnp.uint32) for end in ends for shift in (32, 0)]
-        return cls.tree_unflatten(None, words)
+        # With x64 off, jit would round float64 leaves to nearest. It leaves 32-bit halves alone.
+        halves = [(to_bits(end) >> shift).astype(jnp.uint32) for end in ends for shift in (32, 0)]
+        return cls.tree_unflatten(None, halves)
 
     def _ends(self) -> Ends:
         if self._fmt == FP32:
             return widen(self._leaves[0]), widen(self._leaves[1])
-        words = [leaf.astype(jnp.uint64) for leaf in self._leaves]
-        return from_bits(words[0] << 32 | words[1]), from_bits(words[2] << 32 | words[3])
+        halves = [leaf.astype(jnp.uint64) for leaf in self._leaves]
+        return from_bits(halves[0] << 32 | halves[1]), from_bits(halves[2] << 32 | halves[3])
 
     def tree_flatten(self) -> tuple[tuple[Any, ...], None]:
         return self._leaves, None
@@ -183,30 +192,30 @@ def as_operand(name: str, value: Any) -> Operand:
     return value._operand(name) if isinstance(value, Interval) else read(name, value)
 
 
-def _call(kernel: Callable[..., Any], *arguments: Interval | Operand, **options: Any) -> Any:
+def _call(compute: Callable[..., Any], *arguments: Interval | Operand, **options: Any) -> Any:
     """`run`, for a kernel that takes intervals."""
     operands = [x if isinstance(x, Operand) else x._operand("interval") for x in arguments]
     inputs = [x.numbers if isinstance(x, Operand) else x for x in arguments]
-    return run(kernel, operands, inputs, **options)
+    return run(compute, operands, inputs, **options)
 
 
-@functools.partial(jax.jit, static_argnames="fmt")
-def _make(lo: Numbers, hi: Numbers, fmt: Format) -> tuple[Interval, jax.Array]:
+@kernel
+def _make(lo: Numbers, hi: Numbers, *, fmt: Format) -> tuple[Interval, jax.Array]:
     lo, hi = lax.stop_gradient((lo, hi))
     lo, hi = jnp.broadcast_arrays(enclose(lo, fmt)[0], enclose(hi, fmt)[1])
     is_ordered = (rank(lo) <= rank(hi)) & ~jnp.isnan(lo) & ~jnp.isnan(hi)
     return Interval._from_ends(outward.settle(lo, hi), fmt), is_ordered.all()
 
 
-@functools.partial(jax.jit, static_argnames="symbol")
-def _operate(a: Interval, b: Interval, symbol: str) -> Interval:
+@kernel
+def _operate(a: Interval, b: Interval, *, symbol: str) -> Interval:
     fmt = FP32 if a._fmt == b._fmt == FP32 else FP64
     a, b = lax.optimization_barrier((a, b))
     return Interval._from_ends(outward.operate(symbol, a._ends(), b._ends(), fmt, fmt), fmt)
 
 
-@functools.partial(jax.jit, static_argnames=("name", "fmt"))
-def _describe(interval: Interval, name: str, fmt: Format) -> jax.Array:
+@kernel
+def _describe(interval: Interval, *, name: str, fmt: Format) -> jax.Array:
     lo, hi = lax.optimization_barrier(interval)._ends()
     if name == "width":
         value = Arithmetic(interval._fmt, Target(interval._fmt, Rounding.PosInf)).sub(hi, lo)
@@ -220,14 +229,14 @@ def _describe(interval: Interval, name: str, fmt: Format) -> jax.Array:
     return convert(value, Target(fmt, rounding))
 
 
-@jax.jit
+@kernel
 def _contains(interval: Interval, x: Interval | Numbers) -> jax.Array:
     (lo, hi), (lowest, highest) = interval._ends(), x._ends() if isinstance(x, Interval) else enclose(x, FP64)
     return (rank(lo) <= rank(lowest)) & (rank(highest) <= rank(hi))
 
 
-@functools.partial(jax.jit, static_argnames="true_for")
-def _possibilities(a: Interval, b: Interval, true_for: str) -> tuple[jax.Array, jax.Array]:
+@kernel
+def _possibilities(a: Interval, b: Interval, *, true_for: str) -> tuple[jax.Array, jax.Array]:
     """Whether some members of a and b make the comparison true, and whether some make it false."""
     a_lo, a_hi, b_lo, b_hi = map(rank, (*a._ends(), *b._ends()))
     possible = {"<": a_lo < b_hi, "=": (a_lo <= b_hi) & (b_lo <= a_hi), ">": a_hi > b_lo}

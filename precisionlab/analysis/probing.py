@@ -74,7 +74,15 @@ class _Subject:
 def probe(matmul: Callable[[np.ndarray, np.ndarray], Any] = jnp.matmul, *, size: int = 256) -> Probe:
     """Report the arithmetic of any function that multiplies two float32 NumPy arrays.
 
-    Every input is `size` x `size`, since libraries keep their matrix units for large products.
+    Args:
+        matmul: The function to question; by default, JAX's own product on this machine.
+        size: Every input is `size` x `size`, since libraries keep their matrix units for large products.
+
+    Returns:
+        Its `.operand_fmt`, `.operand_rounding`, `.accumulator_bits` and more. Print it for a summary.
+
+    >>> pl.probe(np.matmul).operand_fmt
+    'fp32'
     """
     if not callable(matmul):
         raise TypeError(f"`matmul` must be a function of two arrays, such as np.matmul, not {matmul!r}.")

@@ -105,15 +105,12 @@ def units(family: Settings, data: Data) -> Iterator[list[Settings]]:
         groups: dict[Any, list[Settings]] = {}
         for device in sorted(DEVICES, key=lambda name: name not in ("h100", "b200")):
             plan = plan_for("matmul", variant.replace(device=device))
-            unit = plan.recipe.tensor_core
-            if unit or (plan.uses_matrix_unit and plan.recipe.passes == 1):
-                key = unit and unit.adder, plan.recipe.operand.flush_to_zero
+            if plan.uses_matrix_unit:
+                key = plan.recipe.unit, plan.recipe.operand.flush_to_zero
                 groups.setdefault(key, []).append(variant.replace(device=device))
         yield from groups.values()
-    if not plan_for("matmul", family).uses_matrix_unit:
-        yield [family]
-    if family.precision is None and family.fmt in (FP32, FP64):
-        yield [family.replace(fma=False)]
+    if not (plan := plan_for("matmul", family)).uses_matrix_unit:
+        yield from ([family.replace(**fields)] for fields in plan.recipe.unit.variants)
 
 
 def _chunk_sizes(depth: int) -> list[int]:

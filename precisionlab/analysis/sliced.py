@@ -9,13 +9,13 @@ import jax.numpy as jnp
 from jax import lax
 
 from precisionlab.analysis.outward import Ends
-from precisionlab.analysis.upward import SLACK
 from precisionlab.floats import wide
 from precisionlab.floats.bits import from_bits, is_zero, magnitude_bits, power_of_two, significand_and_field
 from precisionlab.floats.conversion import Numbers, convert, is_exact_in
 from precisionlab.floats.formats import DTYPE_FORMATS, FP32, FP64, Format
 from precisionlab.floats.modes import Rounding, Target
 from precisionlab.floats.rounding import round_float
+from precisionlab.floats.upward import SLACK
 
 # A product of two digits is at most 2**14, so this many cannot overflow int32.
 _LONGEST_SUM = 2**16
@@ -24,14 +24,14 @@ _LONGEST_SUM = 2**16
 def _cut(x: jax.Array, count: int) -> tuple[jax.Array, jax.Array, jax.Array]:
     """Each row as integers with signed bytes; the exponent of their last place; and its largest entry.
 
-    A row's integers stay below 2**(8 * count - 2), so that the top slice has room for a carry.
+    A row's integers stay below 2**(8 * count - 2), so that the top slice has room to grow.
     """
     fmt, largest = DTYPE_FORMATS[x.dtype], from_bits(jnp.max(magnitude_bits(x), -1, keepdims=True, initial=0))
     (significand, field), (_, top_field) = significand_and_field(x), significand_and_field(largest)
-    word = f"uint{max(8 * count, fmt.bits)}"
-    significand = significand.astype(word)
+    unsigned = f"uint{max(8 * count, fmt.bits)}"
+    significand = significand.astype(unsigned)
     headroom, kept = 8 * significand.dtype.itemsize - 1 - fmt.fraction_bits, 8 * count - 2
-    shift = (top_field - field).astype(word) + 8 * significand.dtype.itemsize - kept
+    shift = (top_field - field).astype(unsigned) + 8 * significand.dtype.itemsize - kept
     whole = (significand << headroom >> shift).astype(f"int{8 * count}")
     # Adding 128 to every lower byte, and taking it off again by flipping its top bit, makes each a
     # signed digit.

@@ -20,14 +20,27 @@ from precisionlab.floats.names import suggests_keywords
 
 
 class NotVerified(ArithmeticError):
-    """No proof was found. The matrix is singular, or too near to it for float64."""
+    """No proof was found. The matrix is singular, or too near to it for float64.
+
+    >>> pl.verified_solve([[1, 2], [2, 4]], [1, 1])
+    Traceback (most recent call last):
+    precisionlab.analysis.solve.NotVerified: `a` is singular in float64, so no solution can be proved.
+    """
 
 
 @suggests_keywords
 def verified_solve(a: Any, b: Any) -> Interval:
-    """A float64 interval that is proved to hold the solution of a @ x = b, or `NotVerified`.
+    """An interval that is proved to hold the solution of a @ x = b, or `pl.NotVerified`.
 
-    `b` is a vector or a matrix. If `a` or `b` is an `Interval`, the proof covers every system in it.
+    Args:
+        a: A square matrix.
+        b: A vector or a matrix. If `a` or `b` is an `Interval`, the proof covers every system in it.
+
+    Returns:
+        A float64 `pl.Interval`, shaped like `b`.
+
+    >>> pl.verified_solve([[2, 1], [1, 3]], [4, 7]).contains([1, 2]).tolist()
+    [True, True]
     """
     if is_traced((a, b)):
         raise TypeError(

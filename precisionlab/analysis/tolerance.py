@@ -2,16 +2,17 @@
 
 import dataclasses
 import warnings
-from typing import Any
+from typing import Any, Unpack
 
 import jax.numpy as jnp
 import numpy as np
 
-from precisionlab.analysis.bounds import accumulation_error, bound_kernel
+from precisionlab.analysis.bounds import bound_kernel, summing_terms
 from precisionlab.analysis.exact import exact_matmul, matmul_error
 from precisionlab.compute.execution import is_traced, make_plan, run
 from precisionlab.compute.operands import Operand, read
 from precisionlab.compute.shapes import check_result_shape, product_shape
+from precisionlab.controls.keywords import Keywords
 from precisionlab.controls.plan import Plan, Recipe
 from precisionlab.controls.scope import resolve
 from precisionlab.controls.settings import Settings, takes_fields
@@ -69,7 +70,7 @@ def describe_worst(comparison: Comparison) -> str:
 
 @takes_fields
 def assert_matmul_close(
-    observed: Any, a: Any, b: Any, *, settings: Settings | None = None, **fields: Any
+    observed: Any, a: Any, b: Any, *, settings: Settings | None = None, **fields: Unpack[Keywords]
 ) -> None:
     """Raise `AssertionError` unless the device's rounding can explain `observed` as a @ b.
 
@@ -94,7 +95,7 @@ def _weakness(plan: Plan, depth: int, comparison: Comparison) -> str:
         )
     claimed = plan.operand_fmt if plan.recipe.passes == 1 else FP32
     coarser = next((fmt for fmt in (FP32, TF32, BF16, E4M3) if fmt.epsilon > claimed.epsilon), None)
-    relative = run(lambda: accumulation_error(jnp.float64(depth), depth, plan.recipe, any_order=True), [])
+    relative = run(lambda: summing_terms(jnp.float64(depth), depth, plan.recipe, any_order=True).relative, [])
     # The bound grows with K, while a coarser format's random errors shrink like 1 / sqrt(K) beside it.
     if coarser and relative * depth**0.5 > 2 * coarser.epsilon:
         return (

@@ -1,24 +1,25 @@
 """Rounding, and arithmetic on one entry at a time."""
 
-import functools
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal, Unpack
 
 import jax
 import jax.numpy as jnp
 
 from precisionlab.compute.execution import check_key, make_plan, run, store, straight_through
+from precisionlab.compute.kernels import kernel
 from precisionlab.compute.operands import read
 from precisionlab.compute.shapes import broadcast_shape
+from precisionlab.controls.keywords import Keywords
 from precisionlab.controls.plan import Recipe
 from precisionlab.controls.scope import resolve
 from precisionlab.controls.settings import Settings, takes_fields
 from precisionlab.floats.arithmetic import Arithmetic
 from precisionlab.floats.bits import to_carrier, widen
 from precisionlab.floats.conversion import Numbers, convert
-from precisionlab.floats.formats import as_format
-from precisionlab.floats.modes import Rounding, Target, as_rounding
+from precisionlab.floats.formats import FormatLike, as_format
+from precisionlab.floats.modes import Rounding, RoundingLike, Target, as_rounding
 from precisionlab.floats.names import check_flag, choose, suggests_keywords
 from precisionlab.floats.rounding import fold
 from precisionlab.hardware import reciprocal
@@ -38,8 +39,8 @@ _IDEAL: dict[str, Callable[..., jax.Array]] = {
 @suggests_keywords
 def round_to(
     x: Any,
-    fmt: Any,
-    rounding: str = "NearestEven",
+    fmt: FormatLike,
+    rounding: RoundingLike = "NearestEven",
     *,
     saturate: bool = False,
     flush_to_zero: bool = False,
@@ -47,8 +48,19 @@ def round_to(
 ) -> Any:
     """Round x to `fmt`, once. It reads no settings.
 
-    `saturate` turns overflow and infinity into the largest finite number. The result is float32,
-    unless `fmt` needs float64 or x was float64 or integers.
+    Args:
+        x: A number, a list, or an array of NumPy, JAX or PyTorch. Integers and fractions keep every bit.
+        fmt: A name such as "tf32", a dtype, or a `pl.Format`.
+        rounding: Which neighbour a value between two numbers of `fmt` takes.
+        saturate: Turn overflow and infinity into the largest finite number.
+        flush_to_zero: Turn subnormal results into zero.
+        key: A JAX random key, which only stochastic rounding needs.
+
+    Returns:
+        The rounded values: float32, unless `fmt` needs float64 or x was float64 or integers.
+
+    >>> pl.round_to([4099, 1e6], "tf32").tolist(), pl.round_to([4099, 1e6], "fp16", "Zero").tolist()
+    ([4100.0, 999936.0], [4096.0, 65504.0])
     """
     flags = check_flag("flush_to_zero", flush_to_zero), check_flag("saturate", saturate)
     target, operand = Target(as_format(fmt), as_rounding(rounding), *flags), read("x", x)
@@ -58,8 +70,8 @@ def round_to(
     return run(_round, [operand], key=key, target=target, as_float64=as_float64)
 
 
-@functools.partial(jax.jit, static_argnames=("target", "as_float64"))
-def _round(x: Numbers, key: Any, target: Target, as_float64: bool) -> jax.Array:
+@kernel
+def _round(x: Numbers, key: Any, *, target: Target, as_float64: bool) -> jax.Array:
     rounded = store(x, target, key)
     return straight_through(lambda _, y: widen(y), lambda y: y, None, rounded) if as_float64 else rounded
 
@@ -72,7 +84,7 @@ def _divide(a: jax.Array, b: jax.Array, key: Any, method: str, arithmetic: Arith
     return reciprocal.divide(a, b, method, arithmetic)
 
 
-@functools.partial(jax.jit, static_argnames=("op", "recipe"))
+@kernel
 def apply(*inputs: Numbers, key: Any, op: str, recipe: Recipe) -> jax.Array:
     """The kernel of every operation in this file."""
     arithmetic = Arithmetic(recipe.fmt, recipe.result)
@@ -98,20 +110,62 @@ def _operate(op: str, values: tuple[Any, ...], key: Any, settings: Settings) -> 
 
 
 @takes_fields
-def add(a: Any, b: Any, *, key: Any = None, settings: Settings | None = None, **fields: Any) -> Any:
-    """a + b, correctly rounded."""
+def add(
+    a: Any, b: Any, *, key: Any = None, settings: Settings | None = None, **fields: Unpack[Keywords]
+) -> Any:
+    """a + b, correctly rounded.
+
+    Args:
+        a, b: Numbers or arrays that broadcast together.
+        key: A JAX random key, which only stochastic rounding needs.
+        settings: Used in place of the current ones. Any field of `pl.Settings`, as a keyword, goes on top.
+
+    Returns:
+        Values of the format `fmt`, carried in float32 if they fit, and else in float64.
+
+    >>> print(pl.add(256, 1, fmt="bf16"), pl.add(256, 1, fmt="bf16", rounding="PosInf"))
+    256.0 258.0
+    """
     return _operate("add", (a, b), key, resolve(settings, fields))
 
 
 @takes_fields
-def sub(a: Any, b: Any, *, key: Any = None, settings: Settings | None = None, **fields: Any) -> Any:
-    """a - b, correctly rounded."""
+def sub(
+    a: Any, b: Any, *, key: Any = None, settings: Settings | None = None, **fields: Unpack[Keywords]
+) -> Any:
+    """a - b, correctly rounded.
+
+    Args:
+        a, b: Numbers or arrays that broadcast together.
+        key: A JAX random key, which only stochastic rounding needs.
+        settings: Used in place of the current ones. Any field of `pl.Settings`, as a keyword, goes on top.
+
+    Returns:
+        Values of the format `fmt`, carried in float32 if they fit, and else in float64.
+
+    >>> print(pl.sub(1, 0.001, fmt="bf16"))
+    1.0
+    """
     return _operate("sub", (a, b), key, resolve(settings, fields))
 
 
 @takes_fields
-def mul(a: Any, b: Any, *, key: Any = None, settings: Settings | None = None, **fields: Any) -> Any:
-    """a * b, correctly rounded."""
+def mul(
+    a: Any, b: Any, *, key: Any = None, settings: Settings | None = None, **fields: Unpack[Keywords]
+) -> Any:
+    """a * b, correctly rounded.
+
+    Args:
+        a, b: Numbers or arrays that broadcast together.
+        key: A JAX random key, which only stochastic rounding needs.
+        settings: Used in place of the current ones. Any field of `pl.Settings`, as a keyword, goes on top.
+
+    Returns:
+        Values of the format `fmt`, carried in float32 if they fit, and else in float64.
+
+    >>> print(pl.mul(300, 300, fmt="fp16"))
+    inf
+    """
     return _operate("mul", (a, b), key, resolve(settings, fields))
 
 
@@ -119,15 +173,25 @@ def mul(a: Any, b: Any, *, key: Any = None, settings: Settings | None = None, **
 def div(
     a: Any,
     b: Any,
-    to_integer: str | None = None,
+    to_integer: Literal["trunc", "floor"] | None = None,
     *,
     key: Any = None,
     settings: Settings | None = None,
-    **fields: Any,
+    **fields: Unpack[Keywords],
 ) -> Any:
-    """a / b, by the method that `division` names.
+    """a / b, by the method that the setting `division` names.
 
-    With `to_integer="trunc"` or `"floor"` it is that of the exact quotient, whatever the method.
+    Args:
+        a, b: Numbers or arrays that broadcast together.
+        to_integer: "trunc" or "floor" gives that of the exact quotient, whatever the method.
+        key: A JAX random key, which only stochastic rounding needs.
+        settings: Used in place of the current ones. Any field of `pl.Settings`, as a keyword, goes on top.
+
+    Returns:
+        Values of the format `fmt`, carried in float32 if they fit, and else in float64.
+
+    >>> print(pl.div(41, 41, fmt="fp32", division="reciprocal"))
+    0.99999994
     """
     if to_integer is None:
         return _operate("div", (a, b), key, resolve(settings, fields))
@@ -136,12 +200,38 @@ def div(
 
 
 @takes_fields
-def sqrt(a: Any, *, key: Any = None, settings: Settings | None = None, **fields: Any) -> Any:
-    """The square root, correctly rounded."""
+def sqrt(a: Any, *, key: Any = None, settings: Settings | None = None, **fields: Unpack[Keywords]) -> Any:
+    """The square root, correctly rounded.
+
+    Args:
+        a: A number or an array.
+        key: A JAX random key, which only stochastic rounding needs.
+        settings: Used in place of the current ones. Any field of `pl.Settings`, as a keyword, goes on top.
+
+    Returns:
+        Values of the format `fmt`, carried in float32 if they fit, and else in float64.
+
+    >>> print(pl.sqrt(2, fmt="bf16"))
+    1.4140625
+    """
     return _operate("sqrt", (a,), key, resolve(settings, fields))
 
 
 @takes_fields
-def fma(a: Any, b: Any, c: Any, *, key: Any = None, settings: Settings | None = None, **fields: Any) -> Any:
-    """a * b + c, rounded once."""
+def fma(
+    a: Any, b: Any, c: Any, *, key: Any = None, settings: Settings | None = None, **fields: Unpack[Keywords]
+) -> Any:
+    """a * b + c, rounded once.
+
+    Args:
+        a, b, c: Numbers or arrays that broadcast together.
+        key: A JAX random key, which only stochastic rounding needs.
+        settings: Used in place of the current ones. Any field of `pl.Settings`, as a keyword, goes on top.
+
+    Returns:
+        Values of the format `fmt`, carried in float32 if they fit, and else in float64.
+
+    >>> print(pl.fma(17, 17, -288, fmt="bf16"))  # 289 is no bf16 number, and is never rounded
+    1.0
+    """
     return _operate("fma", (a, b, c), key, resolve(settings, fields))

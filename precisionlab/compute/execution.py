@@ -16,6 +16,7 @@ from precisionlab.controls.planner import plan_for
 from precisionlab.controls.settings import Settings
 from precisionlab.floats.conversion import Numbers, convert
 from precisionlab.floats.modes import Target
+from precisionlab.jax_internals import outside_traces
 
 
 @contextlib.contextmanager
@@ -62,7 +63,7 @@ def run(
     """Call `kernel` on `inputs`, which by default are the numbers of `operands`."""
     inputs = inputs or [operand.numbers for operand in operands]
     # Plain data gives a plain result, even when the call stands inside a user's jitted function.
-    evaluation = contextlib.nullcontext() if is_traced((inputs, options)) else jax.core.eval_context()
+    evaluation = contextlib.nullcontext() if is_traced((inputs, options)) else outside_traces()
     with kernel_context(), evaluation:
         result = kernel(*inputs, **options)
     return jax.tree.map(lambda array: deliver(array, operands), result)

@@ -2,26 +2,27 @@
 
 import functools
 import math
-from typing import Any
+from typing import Any, Unpack
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from precisionlab.compute.chains import accumulate
 from precisionlab.compute.execution import check_key, make_plan, run, store, straight_through
+from precisionlab.compute.kernels import kernel
 from precisionlab.compute.meshes import sharded_by_rows
 from precisionlab.compute.operands import read
 from precisionlab.compute.shapes import as_matrices, product_shape
 from precisionlab.compute.splitting import multiply
+from precisionlab.controls.keywords import Keywords
 from precisionlab.controls.plan import IgnoredSettingError, Recipe
 from precisionlab.controls.scope import current, resolve
 from precisionlab.controls.settings import Settings, takes_fields
 from precisionlab.floats.bits import from_bits, to_bits, to_carrier, widen
 from precisionlab.floats.conversion import Numbers
-from precisionlab.floats.formats import FP32, FP64, TF32, as_format
-from precisionlab.floats.modes import Rounding, Target, as_rounding
+from precisionlab.floats.formats import FP32, FP64, TF32, FormatLike, as_format
+from precisionlab.floats.modes import Rounding, RoundingLike, Target, as_rounding
 from precisionlab.floats.names import suggests_keywords
 from precisionlab.hardware.devices import as_device
 from precisionlab.hardware.loops import zeros_for
@@ -30,16 +31,31 @@ _ideal_matmul = functools.partial(jnp.matmul, precision=lax.Precision.HIGHEST)
 
 
 @takes_fields
-def matmul(a: Any, b: Any, *, key: Any = None, settings: Settings | None = None, **fields: Any) -> Any:
-    """a @ b, as the device would compute it. `explain` says how that is."""
+def matmul(
+    a: Any, b: Any, *, key: Any = None, settings: Settings | None = None, **fields: Unpack[Keywords]
+) -> Any:
+    """a @ b, as the device would compute it. `explain` says how that is.
+
+    Args:
+        a, b: Matrices, vectors or batches, as for `numpy.matmul`.
+        key: A JAX random key, which only stochastic rounding needs.
+        settings: Used in place of the current ones. Any field of `pl.Settings`, as a keyword, goes on top.
+
+    Returns:
+        Values of the accumulator's format, carried in float32 if they fit, and else in float64.
+
+    >>> a, b = np.float32([4099]), np.float32([1])
+    >>> print(pl.matmul(a, b), pl.matmul(a, b, device="h100", precision="tf32"))
+    4099.0 4100.0
+    """
     settings, operands = resolve(settings, fields), (read("a", a), read("b", b))
     product_shape(*operands, settings.size_limit)
     recipe = make_plan("matmul", settings, *operands).recipe
     return run(matmul_kernel, operands, key=check_key(key, recipe.is_stochastic), recipe=recipe)
 
 
-@functools.partial(jax.jit, static_argnames="recipe")
-def matmul_kernel(a: Numbers, b: Numbers, key: Any, recipe: Recipe) -> jax.Array:
+@kernel
+def matmul_kernel(a: Numbers, b: Numbers, key: Any, *, recipe: Recipe) -> jax.Array:
     def emulated(key: Any, a: jax.Array, b: jax.Array) -> jax.Array:
         product = as_matrices(lambda a, b, key: multiply(a, b, recipe, key), a, b, key)
         return to_carrier(product, recipe.result.fmt)
@@ -54,9 +70,22 @@ def sum(
     *,
     key: Any = None,
     settings: Settings | None = None,
-    **fields: Any,
+    **fields: Unpack[Keywords],
 ) -> Any:
-    """Add up x in index order from zero, rounding to `accumulator` at each step."""
+    """Add up x in index order from zero, rounding to `accumulator` at each step.
+
+    Args:
+        x: The terms.
+        axis: An axis or several to sum over; by default, all.
+        key: A JAX random key, which only stochastic rounding needs.
+        settings: Used in place of the current ones. Any field of `pl.Settings`, as a keyword, goes on top.
+
+    Returns:
+        Values of the accumulator's format, carried in float32 if they fit, and else in float64.
+
+    >>> int(pl.sum(np.float32([2**24, 1, 1, 1])))
+    16777216
+    """
     operand = read("x", x)
     rank = len(operand.shape)
     try:
@@ -68,8 +97,8 @@ def sum(
     return run(sum_kernel, [operand], key=key, axes=tuple(sorted(axes)), recipe=recipe)
 
 
-@functools.partial(jax.jit, static_argnames=("axes", "recipe"))
-def sum_kernel(x: Numbers, key: Any, axes: tuple[int, ...], recipe: Recipe) -> jax.Array:
+@kernel
+def sum_kernel(x: Numbers, key: Any, *, axes: tuple[int, ...], recipe: Recipe) -> jax.Array:
     def add_up(one: jax.Array, x: jax.Array, key: Any) -> jax.Array:
         moved = jnp.moveaxis(x, axes, range(len(axes)))
         terms, kept = math.prod(moved.shape[: len(axes)]), moved.shape[len(axes) :]
@@ -91,19 +120,32 @@ def mma(
     c: Any = None,
     *,
     device: str,
-    operand_fmt: Any,
-    accumulator: Any = None,
-    rounding: str | None = None,
+    operand_fmt: FormatLike,
+    accumulator: FormatLike | None = None,
+    rounding: RoundingLike | None = None,
 ) -> Any:
     """a @ b + c by the bare matrix instruction, chained over K.
 
     **It reads tf32 operands by dropping their low 13 bits**, where a library would round first.
-    Only fp64 takes a rounding mode.
+
+    Args:
+        a, b: Matrices, vectors or batches, as for `numpy.matmul`.
+        c: What the products are added to; by default, zero.
+        device: Whose instruction it is, such as "h100".
+        operand_fmt: The format in which it reads a and b.
+        accumulator: The format of c and the result; by default fp32, or fp64 for fp64 operands.
+        rounding: Only the fp64 instruction takes a mode.
+
+    Returns:
+        Values of the accumulator's format, carried in float32 if they fit, and else in float64.
+
+    >>> print(pl.mma(np.float32([4099]), np.float32([1]), device="h100", operand_fmt="tf32"))
+    4096.0
     """
     model, fmt = as_device(device), as_format(operand_fmt, "operand_fmt")
     result_fmt = as_format(accumulator or (FP32 if fmt.is_narrow else FP64), "accumulator")
-    unit = model.unit(fmt, result_fmt)
-    if unit is None:
+    instruction = model.instruction(fmt, result_fmt)
+    if instruction is None:
         raise ValueError(
             f"{model.explain_missing_unit(fmt, result_fmt)}. Choose among those, or use pl.matmul."
         )
@@ -120,20 +162,20 @@ def mma(
         n not in (1, m) for n, m in zip(c_shape[::-1], shape[::-1], strict=False)
     ):
         raise ValueError(f"`c` has shape {c_shape}, which must broadcast to that of a @ b, {shape}.")
-    operand = Target(FP32 if fmt == TF32 else fmt, flush_to_zero=unit.flushes_operands)
-    recipe = Recipe(fmt, operand, Target(result_fmt, mode), unit if unit.adder else None)
+    operand = Target(FP32 if fmt == TF32 else fmt, flush_to_zero=instruction.flushes_operands)
+    recipe = Recipe(fmt, operand, Target(result_fmt, mode), instruction.unit)
     return run(_mma_kernel, operands, recipe=recipe, shape=shape)
 
 
-@functools.partial(jax.jit, static_argnames=("recipe", "shape"))
-def _mma_kernel(a: Numbers, b: Numbers, c: Numbers, recipe: Recipe, shape: tuple[int, ...]) -> jax.Array:
+@kernel
+def _mma_kernel(a: Numbers, b: Numbers, c: Numbers, *, recipe: Recipe, shape: tuple[int, ...]) -> jax.Array:
     def emulated(_: None, a: jax.Array, b: jax.Array, c: jax.Array) -> jax.Array:
         def product(a: jax.Array, b: jax.Array, c: jax.Array) -> jax.Array:
             a, b = jnp.moveaxis(a, -1, 0), jnp.moveaxis(b, -2, 0)
             zeros = zeros_for(a, b)
             # Written over the zeros, c gets their type under `shard_map` too.
             start = jnp.where(zeros == 0, jnp.broadcast_to(widen(c), shape).reshape(zeros.shape), zeros)
-            return accumulate(a, b, start, recipe)
+            return recipe.unit.multiply_accumulate(a, b, start, recipe.fmt, recipe.result, None)
 
         if recipe.fmt == TF32:
             a, b = (from_bits(to_bits(x) >> 13 << 13) for x in (a, b))

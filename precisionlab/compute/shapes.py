@@ -22,7 +22,7 @@ def broadcast_shape(*operands: Operand) -> tuple[int, ...]:
         raise ValueError(f"The shapes do not broadcast: {shapes}. Make each axis match, or be 1.") from None
 
 
-def product_shape(a: Operand, b: Operand, size_limit: int) -> tuple[int, ...]:
+def product_shape(a: Operand, b: Operand, size_limit: float) -> tuple[int, ...]:
     """The shape of a @ b. It looks at shapes alone, so it refuses a huge product before any copy."""
     for operand in (a, b):
         if not operand.shape:

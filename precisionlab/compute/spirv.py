@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from precisionlab.compute.execution import run
+from precisionlab.compute.kernels import kernel
 from precisionlab.compute.operands import Operand, read
 from precisionlab.floats.bits import from_bits, to_bits
 from precisionlab.floats.conversion import Numbers, convert
@@ -21,18 +22,18 @@ TF32_EXTENSION, BF16_EXTENSION = "SPV_INTEL_tensor_float32_conversion", "SPV_INT
 WIDTHS = (1, 2, 3, 4, 8, 16)
 
 
-@jax.jit
+@kernel
 def _round_to_tf32(x: Numbers) -> jax.Array:
     return convert(x, Target(TF32))
 
 
-@jax.jit
+@kernel
 def _float_to_bf16(x: Numbers) -> jax.Array:
     # SPIR-V names no rounding mode here. OpenCL's extension fixes it at nearest even.
     return (to_bits(convert(x, Target(BF16))) >> 16).astype(jnp.uint16)
 
 
-@jax.jit
+@kernel
 def _bf16_to_float(x: jax.Array) -> jax.Array:
     return from_bits(x.astype(jnp.uint32) << 16)
 
@@ -90,7 +91,17 @@ BUILTINS: dict[str, tuple[_Instruction, int | None]] = {
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Module:
-    """An OpenCL kernel that applies one instruction to each item of a buffer. Call it to compute."""
+    """An OpenCL kernel that applies one instruction to each item of a buffer. `pl.spirv.lower` makes it.
+
+    Call it to compute, or read its `.assembly`, `.extension` and `.capability`.
+
+    Args:
+        width: How many components each item has.
+
+    >>> module = pl.spirv.lower("intel_convert_bfloat16_as_ushort", pl.spirv.BF16_EXTENSION)
+    >>> module([1.0]).tolist(), module.capability in module.assembly
+    ([16256], True)
+    """
 
     _instruction: _Instruction
     width: int
@@ -179,7 +190,16 @@ class Module:
 def lower(builtin_name: str, extensions: str | Iterable[str] = (), *, width: int | None = None) -> Module:
     """The module for a built-in, if `extensions` enables the one that it needs.
 
-    `width` chooses among the overloads of a `__spirv_` name; the OpenCL names carry their own.
+    Args:
+        builtin_name: One of the names in `pl.spirv.BUILTINS`.
+        extensions: The SPIR-V extensions that are enabled.
+        width: Chooses among the overloads of a `__spirv_` name. The OpenCL names state their own.
+
+    Returns:
+        A `pl.spirv.Module`.
+
+    >>> pl.spirv.lower("intel_round_as_tensor_float32_float", [pl.spirv.TF32_EXTENSION])([4099.0]).tolist()
+    [4100.0]
     """
     if not isinstance(builtin_name, str) or builtin_name not in BUILTINS:
         nearest = difflib.get_close_matches(str(builtin_name), BUILTINS, n=1, cutoff=0)[0]

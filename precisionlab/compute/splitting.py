@@ -10,7 +10,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from precisionlab.compute.chains import accumulate
 from precisionlab.controls.plan import Recipe
 from precisionlab.floats.arithmetic import Arithmetic
 from precisionlab.floats.bits import widen
@@ -71,15 +70,19 @@ def _schedule(count: int, combine: str) -> np.ndarray:
 
 def _sum_in_chunks(a: jax.Array, b: jax.Array, recipe: Recipe, key: Any) -> jax.Array:
     start, size = zeros_for(a, b), recipe.chunk
+
+    def from_zero(a: jax.Array, b: jax.Array, key: Any) -> jax.Array:
+        return recipe.unit.multiply_accumulate(a, b, start, recipe.operand.fmt, recipe.result, key)
+
     if size is None or size >= len(a):
-        return accumulate(a, b, start, recipe, key)
+        return from_zero(a, b, key)
     count = -(-len(a) // size)
     add = Arithmetic(recipe.result.fmt, recipe.result).add
 
     def step(state: tuple[jax.Array, jax.Array], chunk: Any) -> tuple[tuple[jax.Array, jax.Array], None]:
         (stack, height), (a, b, merges, index) = state, chunk
         chunk_key = fold(key, index)
-        total = accumulate(a, b, start, recipe, fold(chunk_key, 0))
+        total = from_zero(a, b, fold(chunk_key, 0))
         total = lax.fori_loop(
             1, merges + 1, lambda i, total: add(stack[height - i], total, fold(chunk_key, i)), total
         )
@@ -93,7 +96,8 @@ def _sum_in_chunks(a: jax.Array, b: jax.Array, recipe: Recipe, key: Any) -> jax.
         merges,
         order,
     )
-    return lax.scan(step, (stack, jnp.int64(0)), chunks)[0][0][0]
+    (stack, _), _ = lax.scan(step, (stack, jnp.int64(0)), chunks)
+    return stack[0]
 
 
 def multiply(a: jax.Array, b: jax.Array, recipe: Recipe, key: Any) -> jax.Array:

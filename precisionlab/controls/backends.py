@@ -8,7 +8,15 @@ from precisionlab.floats.names import suggest
 
 
 class _Branch:
-    """One level of a dotted knob name. Unlike PyTorch's, it refuses a name that is no knob."""
+    """The current registry, spelled like `torch.backends`. Unlike that, it refuses a name that is no knob.
+
+    A write lasts until the innermost `pl.using` block ends; outside any, it holds for every thread.
+
+    >>> with pl.using():
+    ...     pl.backends.cuda.matmul.fp32_precision = "tf32"
+    ...     pl.explain().operand_fmt
+    'tf32'
+    """
 
     _prefix: str
 

@@ -1,11 +1,13 @@
 """oneDNN's `ONEDNN_ENABLE_PRIMITIVE_GPU_ISA`: which Intel GPUs a build has fast kernels for."""
 
+from typing import Any
+
 from precisionlab.floats.names import choose
 from precisionlab.hardware.devices import DEVICES
 
 # Oldest first. An Intel GPU's ISA has the device's name.
-ISAS = tuple(name.upper() for name, device in DEVICES.items() if device.backend == "xpu")
-POLICIES = {
+ISAS = tuple(name.upper() for name, device in DEVICES.items() if device.vendor.has_isa_sets)
+POLICIES: dict[Any, str] = {
     "build-opt-in": "proposed, never merged",
     "runtime-opt-in": "suggested in review, never written",
     "all-includes-xe3p": "released in oneDNN 3.12",

@@ -12,6 +12,13 @@ def tf32_off() -> Iterator[None]:
     """Withdraw every permission for tf32 and bf16, on every backend, and then restore the registry exactly.
 
     A `precision=` demand is not a permission, and still holds.
+
+    Returns:
+        A context manager.
+
+    >>> with pl.using(framework="jax"), pl.testing.tf32_off():
+    ...     pl.explain().operand_fmt
+    'fp32'
     """
     with scope.using(registry=scope.current().registry.without_tf32()):
         yield
@@ -19,7 +26,16 @@ def tf32_off() -> Iterator[None]:
 
 @contextlib.contextmanager
 def detect_leaks() -> Iterator[None]:
-    """If the block leaves the registry changed, restore it and raise `AssertionError` naming each knob."""
+    """If the block leaves the registry changed, restore it and raise `AssertionError` naming each knob.
+
+    Returns:
+        A context manager.
+
+    >>> with pl.testing.detect_leaks():
+    ...     pl.backends.fp32_precision = "tf32"
+    Traceback (most recent call last):
+    AssertionError: Precision knobs leaked, and have been restored: ...
+    """
     before = scope.current().registry
     try:
         yield

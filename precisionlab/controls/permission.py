@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from precisionlab.controls.registry import CUDNN_FLAG, XPU_FLAG, Registry, cell_for, lineage
-from precisionlab.floats.formats import BF16, FORMATS, FP32, TF32, Format
+from precisionlab.floats.formats import FORMATS, FP32, TF32, Format
 from precisionlab.hardware.devices import Device
 
 
@@ -33,8 +33,7 @@ def permission(registry: Registry, device: Device, op: str, framework: str) -> P
 
     unset = f"nothing sets {cell}{proposed}"
     if framework == "jax":
-        fmt = {"cuda": TF32, "generic": BF16}.get(device.backend, FP32)
-        fmt = fmt if device.unit(fmt, FP32) else FP32
+        fmt = device.vendor.jax_operands if device.instruction(device.vendor.jax_operands, FP32) else FP32
         return Permission(fmt, False, f"{unset}, and JAX's default on {device.name} is {fmt}")
     if registry.get(cell) == "tf32":
         return Permission(TF32, False, f"{unset}, and PyTorch lets cuDNN use tf32 by default")

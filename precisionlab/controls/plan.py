@@ -7,15 +7,29 @@ from typing import Literal, NamedTuple
 
 from precisionlab.floats.formats import Format
 from precisionlab.floats.modes import Rounding, Target
-from precisionlab.hardware.devices import Evidence, MatrixUnit
+from precisionlab.hardware.devices import Evidence
+from precisionlab.hardware.fma_chain import FmaChain
+from precisionlab.hardware.unit import MatrixUnit
 
 
 class IgnoredSettingError(ValueError):
-    """A kernel cannot honour a setting, and `on_ignored` is "raise"."""
+    """A kernel cannot honour a setting, and `on_ignored` is "raise".
+
+    >>> pl.matmul([1.0], [1.0], kernel="tile", rounding="PosInf")
+    Traceback (most recent call last):
+    precisionlab.controls.plan.IgnoredSettingError: kernel='tile' takes no fpmode, so matmul would drop ...
+    """
 
 
 class IgnoredSettingWarning(UserWarning):
-    """A kernel dropped a setting, and `on_ignored` is "warn"."""
+    """A kernel dropped a setting, and `on_ignored` is "warn".
+
+    >>> import warnings
+    >>> with warnings.catch_warnings(record=True, action="always") as caught:
+    ...     _ = pl.matmul([1.0], [1.0], kernel="tile", rounding="PosInf", on_ignored="warn")
+    >>> caught[0].category is pl.IgnoredSettingWarning
+    True
+    """
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,9 +39,8 @@ class Recipe:
     fmt: Format  # inputs are first stored in this, to nearest even
     operand: Target  # then read as this
     result: Target  # each step of the arithmetic lands here
-    tensor_core: MatrixUnit | None = None
+    unit: MatrixUnit = dataclasses.field(default=FmaChain())  # what adds up the terms of a product or a sum
     passes: int = 1  # the number of word-by-word products in a split precision
-    fused: bool = True
     chunk: int | None = None
     combine: str = "sequential"
     division: str = "ieee"
@@ -56,7 +69,25 @@ class Reason(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Plan:
-    """The arithmetic that an operation runs. Print it to read the chain of reasons."""
+    """The arithmetic that an operation runs. Print it to read the chain of reasons.
+
+    `pl.explain` makes it. Beside these, it has `.operand_fmt`, `.operand_rounding`, `.accumulator`,
+    `.rounding`, `.division`, and `.ignored`: the settings that had no effect.
+
+    Attributes:
+        op, device: What was planned, and for what.
+        summary: The arithmetic, in a phrase.
+        kernel: "tile" or "elementwise".
+        uses_matrix_unit: Whether the device's matrix hardware does the work.
+        evidence: Whether the model is "recorded" on real hardware, "published" or "assumed".
+        reasons: For each setting, what became of it and why.
+        recipe: What a kernel needs to know.
+        dropped, on_ignored: The complaint about an fpmode that the kernel cannot honour, and its policy.
+
+    >>> plan = pl.explain(device="h100", framework="jax")
+    >>> plan.operand_fmt, plan.uses_matrix_unit, plan.evidence
+    ('tf32', True, 'recorded')
+    """
 
     op: str
     device: str

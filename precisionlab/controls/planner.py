@@ -2,8 +2,9 @@
 
 import dataclasses
 import functools
-from typing import Any
+from typing import Any, Literal, Unpack, get_args
 
+from precisionlab.controls.keywords import Keywords
 from precisionlab.controls.plan import Plan, Reason, Recipe
 from precisionlab.controls.product_planner import (
     ProductPlanner,
@@ -12,26 +13,15 @@ from precisionlab.controls.product_planner import (
     ieee_evidence,
 )
 from precisionlab.controls.scope import resolve
-from precisionlab.controls.settings import Settings, takes_fields
+from precisionlab.controls.settings import FIELDS, Settings, takes_fields
 from precisionlab.floats.formats import FP32
 from precisionlab.floats.modes import Rounding, Target
 from precisionlab.floats.names import choose
 from precisionlab.hardware.devices import DEVICES
 
 PRODUCTS = ("matmul", "conv", "rnn")
-OPERATIONS = (*PRODUCTS, "sum", "add", "sub", "mul", "div", "sqrt", "fma")
+Operation = Literal["matmul", "conv", "rnn", "sum", "add", "sub", "mul", "div", "sqrt", "fma"]
 
-# Why a field has no effect when no step of the planning has spoken of it. The fields that are not
-# here describe the surroundings and ask for nothing.
-_OUT_OF_REACH = {
-    **dict.fromkeys(
-        ("precision", "registry", "operand_rounding", "kernel", "fma"), "it governs only products"
-    ),
-    **dict.fromkeys(("isa", "max_isa", "isa_policy"), "it governs only products on Intel GPUs"),
-    **dict.fromkeys(("accumulator", "chunk"), "it governs only products and sums"),
-    "combine": "there are no chunks to combine",
-    "division": "it governs only div",
-}
 _ORDERS = {
     "sequential": "in order",
     "pairwise": "in pairs, neighbours first",
@@ -46,12 +36,24 @@ _DIVISIONS = {
 
 
 @takes_fields
-def explain(op: str = "matmul", *, settings: Settings | None = None, **fields: Any) -> Plan:
+def explain(
+    op: Operation = "matmul", *, settings: Settings | None = None, **fields: Unpack[Keywords]
+) -> Plan:
     """The plan that `op` runs under these settings, with the reason for each choice.
 
     Without `fmt` it assumes fp32. It reports a dropped fpmode; only the operation raises or warns.
+
+    Args:
+        op: "matmul", "conv", "rnn", "sum", "add", "sub", "mul", "div", "sqrt" or "fma".
+        settings: Used in place of the current ones. Any field of `pl.Settings`, as a keyword, goes on top.
+
+    Returns:
+        A `pl.Plan`. Print it to read the reasons.
+
+    >>> pl.explain(precision="tf32", kernel="tile", rounding="PosInf").ignored
+    ('rounding',)
     """
-    return plan_for(choose("op", op, OPERATIONS), resolve(settings, fields))
+    return plan_for(choose("op", op, get_args(Operation)), resolve(settings, fields))
 
 
 @functools.lru_cache(maxsize=4096)
@@ -65,11 +67,11 @@ def plan_for(op: str, settings: Settings) -> Plan:
     settled = {reason.field for reason in plan.reasons}
     if op in PRODUCTS:
         settled.add("registry")
-        settled.update(("isa", "isa_policy") if DEVICES[settings.device].backend == "xpu" else ())
+        settled.update(("isa", "isa_policy") if DEVICES[settings.device].vendor.has_isa_sets else ())
     if settings.kernel == plan.kernel:
         settled.add("kernel")
-    unused = [name for name in settings.changed if name in _OUT_OF_REACH and name not in settled]
-    return _extend(plan, [Reason(name, "ignored", _OUT_OF_REACH[name]) for name in unused])
+    unused = [name for name in settings.changed if FIELDS[name].unused and name not in settled]
+    return _extend(plan, [Reason(name, "ignored", FIELDS[name].unused) for name in unused])
 
 
 def _extend(plan: Plan, reasons: list[Reason], **recipe: Any) -> Plan:
@@ -89,12 +91,12 @@ def _plan_elementwise(op: str, settings: Settings) -> Plan:
 
 
 def _choose_division(plan: Plan, settings: Settings) -> Plan:
+    device = DEVICES[settings.device]
     has_approximation = plan.operand_fmt == FP32 and settings.rounding == Rounding.NearestEven
     if division := settings.division:
         reason = Reason("division", "applied", f"{division!r}: {_DIVISIONS[division]}")
     else:
-        approximates = settings.framework == "jax" and DEVICES[settings.device].backend == "cuda"
-        division = "full" if approximates and has_approximation else "ieee"
+        division = device.vendor.jax_division if settings.framework == "jax" and has_approximation else "ieee"
         reason = Reason(
             "division", "note", f"the framework's default here is {division!r}: {_DIVISIONS[division]}"
         )
@@ -104,7 +106,7 @@ def _choose_division(plan: Plan, settings: Settings) -> Plan:
                 f"division={division!r} exists only for fp32 rounded to nearest even, not for "
                 f"{plan.operand_fmt} rounded {settings.rounding.phrase}. Use division='reciprocal' or 'ieee'."
             )
-        plan = dataclasses.replace(plan, evidence="recorded" if settings.device == "h100" else "assumed")
+        plan = dataclasses.replace(plan, evidence="recorded" if device.scalars_are_recorded else "assumed")
     if division == "reciprocal":  # a compiler's rewrite into two IEEE operations, not a device's habit
         plan = dataclasses.replace(plan, evidence="published")
     return _extend(plan, [reason], division=division)

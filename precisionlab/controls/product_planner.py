@@ -7,7 +7,8 @@ from precisionlab.controls.registry import Registry
 from precisionlab.controls.settings import Settings
 from precisionlab.floats.formats import FORMATS, FP32, FP64, TF32, Format
 from precisionlab.floats.modes import Rounding, Target
-from precisionlab.hardware.devices import DEVICES, Evidence, MatrixUnit
+from precisionlab.hardware.devices import DEVICES, Evidence, Instruction
+from precisionlab.hardware.fma_chain import FmaChain
 
 
 def accumulator_for(settings: Settings, operand_fmt: Format) -> Format:
@@ -15,8 +16,8 @@ def accumulator_for(settings: Settings, operand_fmt: Format) -> Format:
 
 
 def ieee_evidence(device: str, fmt: Format) -> Evidence:
-    """IEEE 754 is a published model; the H100's fp32 and fp64 instructions were also recorded."""
-    return "recorded" if device == "h100" and fmt in (FP32, FP64) else "published"
+    """IEEE 754 is a published model; some devices' fp32 and fp64 instructions were also recorded."""
+    return "recorded" if DEVICES[device].scalars_are_recorded and fmt in (FP32, FP64) else "published"
 
 
 class ProductPlanner:
@@ -38,29 +39,34 @@ class ProductPlanner:
         demanded, passes = self.read_demand()
         kernel = self.choose_kernel(demanded)
         operand_fmt = self.consult_registry(kernel, demanded)
-        unit = self.choose_unit(operand_fmt) if kernel == "tile" else None
+        instruction = self.choose_instruction(operand_fmt) if kernel == "tile" else None
         flush = kernel == "elementwise" and settings.flush_to_zero
         operand_rounding = self.choose_operand_rounding(operand_fmt, passes)
         recipe = Recipe(
             self.fmt,
-            Target(operand_fmt, operand_rounding, flush or bool(unit and unit.flushes_operands)),
+            Target(
+                operand_fmt, operand_rounding, flush or bool(instruction and instruction.flushes_operands)
+            ),
             Target(
                 accumulator_for(settings, operand_fmt),
                 settings.rounding if kernel == "elementwise" else Rounding.NearestEven,
                 flush,
             ),
-            tensor_core=unit if unit and unit.adder else None,
-            passes=passes,
-            fused=settings.fma or kernel == "tile",
+            instruction.unit if instruction else FmaChain(fused=settings.fma or kernel == "tile"),
+            passes,
         )
         dropped = self.report_fpmode(kernel)
-        evidence = unit.evidence if unit else ieee_evidence(self.device.name, recipe.result.fmt)
-        # Only plain matrix products were recorded or published, and only for NVIDIA's GPUs.
-        is_unknown = self.device.backend in ("xpu", "generic") or self.op != "matmul" or passes > 1
+        evidence = instruction.evidence if instruction else ieee_evidence(self.device.name, recipe.result.fmt)
+        # Only plain matrix products were recorded or published, and only for some vendors.
+        is_unknown = not self.device.vendor.products_are_known or self.op != "matmul" or passes > 1
         if kernel == "tile" and is_unknown:
             evidence = "assumed"
         where = (
-            "the matrix unit" if unit else "an FMA chain" if kernel == "tile" else "the elementwise kernel"
+            "the matrix unit"
+            if instruction
+            else "an FMA chain"
+            if kernel == "tile"
+            else "the elementwise kernel"
         )
         summary = (
             f"{operand_fmt}{f'x{passes}' if passes > 1 else ''} operands, {where}, {recipe.result.fmt} sums"
@@ -70,7 +76,7 @@ class ProductPlanner:
             self.device.name,
             summary,
             kernel,
-            unit is not None,
+            instruction is not None,
             evidence,
             tuple(self.reasons),
             recipe,
@@ -79,7 +85,7 @@ class ProductPlanner:
         )
 
     def check_build(self) -> None:
-        if self.device.backend != "xpu":
+        if not self.device.vendor.has_isa_sets:
             return
         settings, name = self.settings, self.device.name.upper()
         policy = f"{settings.isa_policy}: {isa.POLICIES[settings.isa_policy]}"
@@ -99,7 +105,7 @@ class ProductPlanner:
     def missing_unit(self, operand_fmt: Format) -> str:
         """Why no matrix unit takes `operand_fmt`; empty if one does."""
         accumulator = accumulator_for(self.settings, operand_fmt)
-        if not self.device.unit(operand_fmt, accumulator):
+        if not self.device.instruction(operand_fmt, accumulator):
             return self.device.explain_missing_unit(operand_fmt, accumulator)
         return self.left_out
 
@@ -159,22 +165,17 @@ class ProductPlanner:
             self.say("registry", "note", text)
         return chosen
 
-    def choose_unit(self, operand_fmt: Format) -> MatrixUnit | None:
+    def choose_instruction(self, operand_fmt: Format) -> Instruction | None:
         if missing := self.missing_unit(operand_fmt):
             if operand_fmt != FP32 and not self.left_out:
                 self.say("device", "note", f"{missing}, so an FMA chain runs")
             return None
-        unit = self.device.unit(operand_fmt, accumulator_for(self.settings, operand_fmt))
-        assert unit is not None
-        text = (
-            "is a nearest-even FMA chain" if unit.evidence != "assumed" else "is assumed to be an FMA chain"
-        )
-        if unit.adder:
-            text = (
-                f"adds {unit.adder.products} products at a time, each cut to {unit.adder.alignment_bits} bits"
-            )
-        self.say("device", "note", f"the {self.device.architecture} {operand_fmt} unit {text}")
-        return unit
+        instruction = self.device.instruction(operand_fmt, accumulator_for(self.settings, operand_fmt))
+        assert instruction is not None
+        unit = f"the {self.device.architecture} {operand_fmt} unit"
+        verb = "is assumed to be" if instruction.evidence == "assumed" else "is"
+        self.say("device", "note", f"{unit} {verb} {instruction.unit.description}")
+        return instruction
 
     def choose_operand_rounding(self, operand_fmt: Format, passes: int) -> Rounding:
         asked = self.settings.operand_rounding
@@ -186,11 +187,11 @@ class ProductPlanner:
             return Rounding.NearestEven
         if asked == Rounding.Stochastic and passes > 1:
             raise ValueError("A split precision needs a deterministic `operand_rounding`, not 'Stochastic'.")
-        truncates = operand_fmt == TF32 and self.device.backend == "xpu"
+        truncates = operand_fmt == TF32 and self.device.vendor.truncates_tf32
         rounding = asked or (Rounding.Zero if truncates else Rounding.NearestEven)
         text = f"{self.fmt} is rounded {rounding.phrase} to make {operand_fmt}"
         if truncates and not asked:
-            text += ", since oneDNN hands over the bits unrounded"
+            text += f", since {truncates}"
         self.say("operand_rounding", "applied" if asked else "note", text)
         return rounding
 

@@ -58,8 +58,13 @@ def lineage(cell: str) -> list[str]:
 class Registry:
     """An immutable copy of PyTorch's precision knobs, spelled as after `torch.backends.`.
 
-    `xpu="registry"` is the proposal in which Intel GPUs have cells of their own. With
-    `xpu="mkldnn-flag"`, as released, only `mkldnn.allow_tf32` reaches them.
+    Args:
+        xpu: With "registry", Intel GPUs have cells of their own, as proposed. With "mkldnn-flag", as
+            released, only `mkldnn.allow_tf32` reaches them.
+
+    >>> registry = pl.Registry().set("fp32_precision", "tf32")
+    >>> registry.get("cuda.matmul.fp32_precision"), pl.explain(registry=registry).operand_fmt
+    ('tf32', 'tf32')
     """
 
     xpu: str = "registry"

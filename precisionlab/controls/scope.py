@@ -1,35 +1,137 @@
-"""The current settings, and the scopes that change them."""
+"""The current settings, and the scopes that change them.
+
+A `with` block in a generator or a coroutine can pause while other code runs on its thread. So each scope
+notes whose it is, and `current` picks the one that belongs to the running code. JAX's cache of jitted
+functions has only one key for a thread; where that key cannot be right, tracing is refused.
+"""
 
 import contextlib
+import contextvars
+import dataclasses
+import functools
+import inspect
+import sys
 import threading
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator
+from types import FrameType
+from typing import Any, Unpack, cast
 
 import jax
 
+from precisionlab.controls import marks
+from precisionlab.controls.keywords import Keywords
 from precisionlab.controls.settings import Settings, takes_fields
-from precisionlab.floats.names import suggests_keywords
+from precisionlab.floats.modes import RoundingLike
+from precisionlab.floats.names import Function, suggests_keywords
 
 _DEFAULT = Settings()
 # JAX puts this value in the key of its compilation cache, so a function that the user has already
-# jitted is traced again when the settings change.
-_context = jax.make_user_context(_DEFAULT)
+# jitted is traced again when the settings change. It is None while several paused scopes disagree.
+_jit_key = jax.make_user_context(_DEFAULT)
+# These drive a generator so that its `with` block covers *their* caller: a context manager, or a fixture.
+_LENDERS = ("contextlib", "_pytest", "pytest_asyncio", "anyio.pytest_plugin")
+_GENERATOR = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
 
 
-class _OpenScopes(threading.local):
+@dataclasses.dataclass(eq=False)
+class _Open:
+    settings: Settings
+    around: "tuple[_Open, ...]"  # the scopes that applied when it began
+    generator: FrameType | None  # it applies only while this generator runs
+    in_task: bool  # it applies only to its asyncio task, and to the tasks which that one starts
+    can_pause: bool
+    exits: contextlib.ExitStack = dataclasses.field(default_factory=contextlib.ExitStack)
+
+    def mark(self, settings: Settings | None, names: Iterable[str]) -> None:
+        if not self.can_pause:
+            fields = {name: getattr(self.settings, name) for name in names}
+            self.exits.enter_context(marks.mark(settings, fields))
+        elif _thread.is_tracing_program:  # a mark would stay on whatever is traced during the pause
+            raise RuntimeError(
+                "A scope in a generator cannot hold inside pl.emulate or pl.blame. "
+                "Open it in a plain function."
+            )
+
+
+class _Thread(threading.local):
+    outside = _DEFAULT  # the settings outside every scope, shared by all threads
+
     def __init__(self) -> None:
-        self.stack: list[contextlib.ExitStack] = []
+        self.scopes: list[_Open] = []
+        self.key = contextlib.ExitStack()
+        self.is_tracing_program = False
 
 
-_open = _OpenScopes()
+_thread = _Thread()
+_in_this_task: contextvars.ContextVar[tuple[_Open, ...]] = contextvars.ContextVar("scopes", default=())
+
+
+def _callers(frame: FrameType | None) -> Iterator[FrameType]:
+    while frame:
+        yield frame
+        frame = frame.f_back
+
+
+def _is_lender(frame: FrameType | None) -> bool:
+    return frame is not None and frame.f_globals.get("__name__", "").startswith(_LENDERS)
+
+
+def _owner(frame: FrameType) -> FrameType:
+    """The frame whose `with` statement decides how long a scope stays open."""
+    for caller in _callers(frame):
+        if not (_is_lender(caller) or (caller.f_code.co_flags & _GENERATOR and _is_lender(caller.f_back))):
+            return caller
+    return frame
+
+
+def _running_generator() -> FrameType | None:
+    """The innermost generator that is running now and has a scope open."""
+    owners = {scope.generator for scope in _thread.scopes if scope.generator}
+    return next((frame for frame in _callers(sys._getframe()) if frame in owners), None) if owners else None
+
+
+def _innermost() -> _Open | None:
+    generator, in_this_task = _running_generator(), _in_this_task.get()
+    for scope in reversed(_thread.scopes):
+        if scope.generator is generator and (not scope.in_task or scope in in_this_task):
+            return scope
+    return None
+
+
+def _update_jit_key() -> None:
+    _thread.key.close()
+    if scopes := _thread.scopes:
+        last = scopes[-1]
+        is_contested = last.can_pause and any(x.can_pause and x not in last.around for x in scopes[:-1])
+        _thread.key.enter_context(_jit_key(None if is_contested else last.settings))
 
 
 def current() -> Settings:
-    """The settings in force on this thread."""
-    return _context.value
+    """The settings in force: those of the innermost scope, or else the defaults and `pl.backends`.
+
+    Returns:
+        A `pl.Settings`.
+
+    >>> with pl.using(device="v100"):
+    ...     pl.current()
+    Settings(device='v100')
+    """
+    scope = _innermost() if _thread.scopes else None
+    settings = scope.settings if scope else _Thread.outside
+    if any(x.can_pause for x in _thread.scopes) and settings != _jit_key.value and _is_under_jit():
+        raise RuntimeError(
+            "A jitted function cannot follow the settings now, because a pl.using block is paused at a "
+            "`yield` or an `await` elsewhere on this thread. Pass `settings=` to the calls inside it, or "
+            "call it from a plain function that opens its own scope."
+        )
+    return settings
 
 
-def resolve(settings: Settings | None, fields: dict[str, Any]) -> Settings:
+def _is_under_jit() -> bool:
+    return isinstance(jax.lax.neg(1), jax.core.Tracer)  # only there is work on constants put off
+
+
+def resolve(settings: Settings | None, fields: Any) -> Settings:
     """What one call asked for: `settings` or the current ones, with `fields` on top."""
     if settings is not None and not isinstance(settings, Settings):
         raise TypeError(
@@ -38,36 +140,123 @@ def resolve(settings: Settings | None, fields: dict[str, Any]) -> Settings:
     return (settings or current()).replace(**fields)
 
 
+class Scope:
+    """What `pl.using` returns: a context manager, and a decorator."""
+
+    def __init__(self, settings: Settings | None, fields: Any) -> None:
+        self._request = settings, fields
+        self._opened: list[tuple[list[_Open], _Open]] = []
+
+    def __enter__(self) -> Settings:
+        settings, owner = resolve(*self._request), _owner(sys._getframe(1))
+        is_generator = bool(owner.f_code.co_flags & _GENERATOR)
+        in_task = bool(owner.f_code.co_flags & inspect.CO_COROUTINE)
+        parent = _innermost()
+        scope = _Open(
+            settings,
+            around=(*parent.around, parent) if parent else (),
+            generator=owner if is_generator else _running_generator(),
+            in_task=in_task,
+            can_pause=is_generator or in_task,
+        )
+        scope.mark(*self._request)
+        if in_task:
+            _in_this_task.set((*scope.around, scope))
+        _thread.scopes.append(scope)
+        self._opened.append((_thread.scopes, scope))
+        _update_jit_key()
+        return settings
+
+    def __exit__(self, *_: object) -> None:
+        # Scopes need not end in the order in which they began, nor on their own thread.
+        scopes, scope = self._opened.pop()
+        scopes.remove(scope)
+        scope.exits.close()
+        _update_jit_key()
+
+    def __call__(self, function: Function) -> Function:
+        if inspect.isasyncgenfunction(function):
+            raise TypeError(
+                "pl.using cannot decorate an async generator. Put `with pl.using(...):` inside it."
+            )
+        fresh = functools.partial(Scope, *self._request)
+
+        def plain(*args: Any, **kwargs: Any) -> Any:
+            with fresh():
+                return function(*args, **kwargs)
+
+        def generator(*args: Any, **kwargs: Any) -> Any:
+            with fresh():
+                return (yield from function(*args, **kwargs))
+
+        async def coroutine(*args: Any, **kwargs: Any) -> Any:
+            with fresh():
+                return await function(*args, **kwargs)
+
+        wrapper: Any = coroutine if inspect.iscoroutinefunction(function) else plain
+        wrapper = generator if inspect.isgeneratorfunction(function) else wrapper
+        return cast(Function, functools.wraps(function)(wrapper))
+
+
 @takes_fields
-@contextlib.contextmanager
-def using(settings: Settings | None = None, **fields: Any) -> Iterator[Settings]:
+def using(settings: Settings | None = None, **fields: Unpack[Keywords]) -> Scope:
     """Change some settings for a `with` block or a decorated function, and inherit the rest.
 
-    **A scope belongs to its thread.** Pass `settings=` to code that runs on another.
+    **A scope belongs to its thread, asyncio task or generator.** Pass `settings=` to code on another thread.
+
+    Args:
+        settings: Used in place of the current ones. Any field of `pl.Settings`, as a keyword, goes on top.
+
+    Returns:
+        A context manager that gives the new settings, and that is also a decorator.
+
+    >>> with pl.using(fmt="bf16"):
+    ...     print(pl.add(256, 1))
+    256.0
     """
-    with contextlib.ExitStack() as scope:
-        scope.enter_context(_context(resolve(settings, fields)))
-        _open.stack.append(scope)
-        scope.callback(_open.stack.pop)
-        yield current()
+    return Scope(settings, fields)
 
 
 @suggests_keywords
-def fpmode(rounding: str | None = None, flush_to_zero: bool | None = None) -> Any:
-    """cuTile's `@fpmode`: a scope for the rounding mode and flushing. An omitted option is inherited."""
+def fpmode(rounding: RoundingLike | None = None, flush_to_zero: bool | None = None) -> Scope:
+    """cuTile's `@fpmode`: `pl.using` for just two settings. One that is left out is inherited.
+
+    Args:
+        rounding: How each step of the arithmetic is rounded.
+        flush_to_zero: Whether subnormal operands and results become zero.
+
+    Returns:
+        A context manager that is also a decorator.
+
+    >>> with pl.fpmode("PosInf"):
+    ...     print(pl.add(1.0, 1e-30))
+    1.0000000000000002
+    """
     options = {"rounding": rounding, "flush_to_zero": flush_to_zero}
-    return using(None, **{name: value for name, value in options.items() if value is not None})
+    return Scope(None, {name: value for name, value in options.items() if value is not None})
 
 
-def assign(**fields: Any) -> None:
+def assign(**fields: Unpack[Keywords]) -> None:
     """Change settings until the innermost scope ends; outside any scope, for every thread."""
     changed = current().replace(**fields)
-    if _open.stack:
-        _open.stack[-1].enter_context(_context(changed))
+    if scope := _innermost():
+        scope.settings = changed
+        scope.mark(None, fields)
+        _update_jit_key()
     else:
-        _context.set_global(changed)
+        _Thread.outside = changed
+        _jit_key.set_global(changed)
 
 
-def hidden_from_jit() -> Any:
+@contextlib.contextmanager
+def tracing_program() -> Iterator[None]:
+    before, _thread.is_tracing_program = _thread.is_tracing_program, True
+    try:
+        yield
+    finally:
+        _thread.is_tracing_program = before
+
+
+def hidden_from_jit() -> contextlib.AbstractContextManager[Any]:
     """A context for kernels that take their plan as an argument, so that no scope recompiles them."""
-    return _context(_DEFAULT)
+    return _jit_key(_DEFAULT)

@@ -1,109 +1,54 @@
-"""Everything that a user can ask for."""
+"""Everything that a user can ask for.
+
+Each setting is declared once, in `Settings`. Its check, its control in a panel, the plan's note on it and
+its line in `help` follow from there, and `scripts/write_keywords.py` copies its type for editors.
+"""
 
 import copy
 import dataclasses
 import functools
+import inspect
 import numbers
-from collections.abc import Callable, Iterable
-from typing import Any, Self
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Unpack, get_args, get_origin
 
-from precisionlab.controls import isa
+from precisionlab.controls import isa as isa_sets
+from precisionlab.controls.keywords import Keywords
 from precisionlab.controls.registry import Registry
-from precisionlab.floats.formats import as_format
-from precisionlab.floats.modes import as_rounding
+from precisionlab.floats.formats import FORMATS, Format, as_format
+from precisionlab.floats.modes import Rounding, as_rounding
 from precisionlab.floats.names import Function, check_flag, choose, suggest, suggests_keywords
-from precisionlab.hardware.devices import as_device
-
-CHOICES = {
-    "framework": ("torch", "jax"),
-    "precision": ("ieee", "tf32", "bf16", "fp16", "tf32x3", "bf16x3", "bf16x6", "bf16x9"),
-    "max_isa": isa.ISAS,
-    "isa_policy": tuple(isa.POLICIES),
-    "kernel": ("auto", "tile", "elementwise"),
-    "on_ignored": ("raise", "warn", "ignore"),
-    "combine": ("sequential", "pairwise", "strided"),
-    "division": ("ieee", "reciprocal", "approx", "full"),
-}
+from precisionlab.hardware.devices import DEVICES, as_device
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
-class Settings:
-    """A request for arithmetic. docs/api.md describes each field; `explain` says what comes of them."""
+class Field(NamedTuple):
+    """What is known about one setting, beside its type."""
 
-    device: str = "h100"
-    framework: str | None = None
-    # Fields typed Any take a name, and then hold the `Format` or `Rounding` that it stands for.
-    fmt: Any = None
-    precision: str | None = None
-    registry: Registry = dataclasses.field(default=Registry())
-    isa: str = "ALL"
-    max_isa: str | None = None
-    isa_policy: str = "build-opt-in"
-    operand_rounding: Any = None
-    accumulator: Any = None
-    rounding: Any = "NearestEven"
-    flush_to_zero: bool = False
-    kernel: str = "auto"
-    on_ignored: str = "raise"
-    fma: bool = True
-    chunk: int | None = None
-    combine: str = "sequential"
-    division: str | None = None
-    size_limit: int = 2**42
-
-    def __new__(cls, *unnamed: Any, **fields: Any) -> Self:
-        if unnamed:
-            raise TypeError(f"Give {unnamed[0]!r} the name of its setting, as in pl.Settings(device='h100').")
-        _check_names(fields)
-        return super().__new__(cls)
-
-    def __post_init__(self) -> None:
-        self._take(vars(self).copy())
-
-    def _take(self, fields: dict[str, Any]) -> None:
-        """Check each value, and store it in its proper spelling."""
-        for name, value in fields.items():
-            is_unset = value is None and FIELDS[name] is None
-            object.__setattr__(self, name, None if is_unset else _READERS[name](name, value))
-        if "isa" in fields or "isa_policy" in fields:
-            object.__setattr__(self, "isa", isa.parse(self.isa, self.isa_policy))
-
-    def replace(self, **fields: Any) -> "Settings":
-        """A copy with some fields changed."""
-        # Every call of an operation comes through here, so the other fields are not checked again.
-        _check_names(fields)
-        changed = copy.copy(self)
-        changed._take(fields)
-        return changed
-
-    @property
-    def changed(self) -> dict[str, Any]:
-        """The fields that differ from their defaults."""
-        return {name: getattr(self, name) for name in FIELDS if getattr(self, name) != FIELDS[name]}
-
-    def __repr__(self) -> str:
-        return f"Settings({', '.join(f'{name}={value!r}' for name, value in self.changed.items())})"
+    default: Any
+    label: str  # on its control
+    meaning: str
+    # Why it has no effect, when no step of the planning has spoken of it. A field without one only
+    # describes the surroundings, and asks for nothing.
+    unused: str = ""
+    options: tuple[Any, ...] = ()  # what its control offers; by default, all that its type allows
+    read: Callable[[str, Any], Any] | None = None  # checks a value; by default, its type does
 
 
-def _check_names(names: Iterable[str]) -> None:
-    for name in names:
-        if name not in FIELDS:
-            raise TypeError(f"Unknown setting `{name}`. {suggest(name, FIELDS)}")
-
-
-def takes_fields(function: Function) -> Function:
-    """Check the keywords of a public function that takes any setting as one."""
-    return suggests_keywords(function, FIELDS)
+def _setting(default: Any, *about: Any, **more: Any) -> Any:
+    return dataclasses.field(default=default, metadata={"field": Field(default, *about, **more)})
 
 
 def _read_count(name: str, value: object) -> int:
-    if name == "size_limit" and isinstance(value, float) and value.is_integer():
-        value = int(value)  # a limit is most easily written as 1e15
     if not isinstance(value, numbers.Integral) or isinstance(value, bool):
         raise TypeError(f"`{name}` must be a whole number, not {value!r}.")
     if int(value) < 1:
         raise ValueError(f"`{name}` must be at least 1, not {value}.")
     return int(value)
+
+
+def _read_limit(name: str, value: object) -> int:
+    """A limit is most easily written as 1e15."""
+    return _read_count(name, int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
 def _read_registry(name: str, value: object) -> Registry:
@@ -112,15 +57,165 @@ def _read_registry(name: str, value: object) -> Registry:
     return value
 
 
-# Each field, with its default.
-FIELDS = {field.name: field.default for field in dataclasses.fields(Settings)}
-_READERS: dict[str, Callable[[str, Any], Any]] = {
-    "device": lambda _, value: as_device(value).name,
-    "registry": _read_registry,
-    "isa": lambda _, value: value,  # it is read together with its policy
-    **dict.fromkeys(("fmt", "accumulator"), lambda name, value: as_format(value, name)),
-    **dict.fromkeys(("rounding", "operand_rounding"), lambda name, value: as_rounding(value, name)),
-    **dict.fromkeys(("flush_to_zero", "fma"), check_flag),
-    **dict.fromkeys(("chunk", "size_limit"), _read_count),
-    **{name: functools.partial(choose, choices=choices) for name, choices in CHOICES.items()},
+_PRODUCTS, _SUMS = "it governs only products", "it governs only products and sums"
+_INTEL = "it governs only products on Intel GPUs"
+
+
+@suggests_keywords
+@dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
+class Settings:
+    """A request for arithmetic, frozen and hashable. `pl.explain` says what comes of it.
+
+    >>> settings = pl.Settings(device="a100", precision="tf32")
+    >>> settings.replace(rounding="rp")
+    Settings(device='a100', precision='tf32', rounding='PosInf')
+
+    Args:
+    """
+
+    device: str = _setting(
+        "h100",
+        "Device",
+        "The hardware that is modelled, wherever the code runs",
+        options=tuple(DEVICES),
+        read=lambda _, value: as_device(value).name,
+    )
+    framework: Literal["torch", "jax"] | None = _setting(None, "Framework", "Whose defaults apply")
+    fmt: Format | None = _setting(
+        None, "Format", "How the inputs are stored; by default, as their dtypes say"
+    )
+    precision: Literal["ieee", "tf32", "bf16", "fp16", "tf32x3", "bf16x3", "bf16x6", "bf16x9"] | None = (
+        _setting(None, "Precision", "Demands a product's operand format", _PRODUCTS)
+    )
+    registry: Registry = _setting(
+        Registry(), "Registry", "PyTorch's permissions for an fp32 product", _PRODUCTS
+    )
+    isa: str = _setting(
+        "ALL",
+        "ISA set",
+        "The Intel GPUs for which oneDNN was built with fast kernels",
+        _INTEL,
+        options=("ALL", "ALL;XE3P", "XE3P", "XE2;XE3", "XEHPC", "XELP"),
+        read=lambda _, value: value,  # it is read together with its policy
+    )
+    max_isa: str | None = _setting(
+        None,
+        "ISA ceiling",
+        "The newest ISA allowed at run time",
+        _INTEL,
+        options=isa_sets.ISAS,
+        read=functools.partial(choose, choices=isa_sets.ISAS),
+    )
+    isa_policy: Literal["build-opt-in", "runtime-opt-in", "all-includes-xe3p"] = _setting(
+        "build-opt-in", "XE3P policy", "How a user opts in to XE3P", _INTEL
+    )
+    operand_rounding: Rounding | None = _setting(
+        None, "Operand rounding", "How inputs reach the operand format", _PRODUCTS
+    )
+    accumulator: Format | None = _setting(None, "Accumulator", "The format of the running sum", _SUMS)
+    rounding: Rounding = _setting(
+        Rounding.NearestEven, "Rounding mode", "How each step of the arithmetic is rounded"
+    )
+    flush_to_zero: bool = _setting(
+        False, "Flush subnormals to zero", "Treat the very smallest numbers as zero"
+    )
+    kernel: Literal["auto", "tile", "elementwise"] = _setting(
+        "auto", "Kernel", "The vendor's tile product, or a plain loop", _PRODUCTS
+    )
+    on_ignored: Literal["raise", "warn", "ignore"] = _setting(
+        "raise", "If ignored", "What a kernel does with a mode it cannot take"
+    )
+    fma: bool = _setting(True, "Fuse multiply and add", "Round a·b + c once, not twice", _PRODUCTS)
+    chunk: int | None = _setting(
+        None, "Chunk", "How many terms are summed at a time", _SUMS, options=(16, 64, 256)
+    )
+    combine: Literal["sequential", "pairwise", "strided"] = _setting(
+        "sequential",
+        "Combine chunks",
+        "The order in which chunks are added",
+        "there are no chunks to combine",
+    )
+    division: Literal["ieee", "reciprocal", "approx", "full"] | None = _setting(
+        None, "Division", "How a / b is computed", "it governs only div"
+    )
+    size_limit: float = _setting(
+        2**42, "Size limit", "The largest product accepted, in multiply-adds", read=_read_limit
+    )
+
+    if TYPE_CHECKING:  # it takes names, where the fields above hold what they stand for
+
+        def __init__(self, **fields: Unpack[Keywords]) -> None: ...
+
+    def __post_init__(self) -> None:
+        self._take(vars(self).copy())
+
+    def _take(self, fields: Any) -> None:
+        """Check each value, and store it in its proper spelling."""
+        for name, value in fields.items():
+            if not (field := FIELDS.get(name)) or not field.read:
+                raise TypeError(f"Unknown setting `{name}`. {suggest(name, FIELDS)}")
+            is_unset = value is None and field.default is None
+            object.__setattr__(self, name, None if is_unset else field.read(name, value))
+        if "isa" in fields or "isa_policy" in fields:
+            object.__setattr__(self, "isa", isa_sets.parse(self.isa, self.isa_policy))
+
+    def replace(self, **fields: Unpack[Keywords]) -> "Settings":
+        """A copy with some fields changed."""
+        # Every call of an operation comes through here, so the other fields are not checked again.
+        changed = copy.copy(self)
+        changed._take(fields)
+        return changed
+
+    @property
+    def changed(self) -> dict[str, Any]:
+        """The fields that differ from their defaults."""
+        return {name: getattr(self, name) for name in FIELDS if getattr(self, name) != FIELDS[name].default}
+
+    def __repr__(self) -> str:
+        return f"Settings({', '.join(f'{name}={value!r}' for name, value in self.changed.items())})"
+
+
+# For each type of setting: what a control offers, and how a value is checked.
+_BY_TYPE: dict[Any, tuple[tuple[Any, ...], Callable[[str, Any], Any]]] = {
+    Format: (tuple(FORMATS), lambda name, value: as_format(value, name)),
+    Rounding: (tuple(Rounding), lambda name, value: as_rounding(value, name)),
+    Registry: ((), _read_registry),
+    bool: ((), check_flag),
+    int: ((), _read_count),
 }
+
+
+def _complete(field: Field, kind: Any) -> Field:
+    """The field, with what follows from its type."""
+    kind = get_args(kind)[0] if field.default is None else kind
+    options, read = _BY_TYPE.get(kind, ((), None))
+    if get_origin(kind) is Literal:
+        options, read = get_args(kind), functools.partial(choose, choices=get_args(kind))
+    return field._replace(options=field.options or options, read=field.read or read)
+
+
+FIELDS = {each.name: _complete(each.metadata["field"], each.type) for each in dataclasses.fields(Settings)}
+Settings.__doc__ = inspect.cleandoc(Settings.__doc__ or "") + "".join(
+    f"\n    {name}: {field.meaning}." for name, field in FIELDS.items()
+)
+
+
+class _Inherited:
+    def __repr__(self) -> str:
+        return "<inherited>"
+
+
+def takes_fields(function: Function) -> Function:
+    """Spell out the `**fields` of a public function, for Shift-Tab, `help` and misspelt keywords."""
+    signature = inspect.signature(function)
+    own = {name: each for name, each in signature.parameters.items() if each.kind != each.VAR_KEYWORD}
+    fields = (
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=_Inherited())
+        for name in FIELDS
+        if name not in own
+    )
+    function.__signature__ = signature.replace(parameters=[*own.values(), *fields])  # type: ignore[attr-defined]
+    return suggests_keywords(function)
+
+
+takes_fields(Settings.replace)

@@ -59,9 +59,13 @@ def exponent_of(x: jax.Array) -> jax.Array:
 
 def significand_and_field(x: jax.Array) -> tuple[jax.Array, jax.Array]:
     """The significand as an integer, hidden bit included, and the exponent field, read as 1 when it is 0."""
-    magnitude, fraction_bits = magnitude_bits(x), DTYPE_FORMATS[x.dtype].fraction_bits
-    field = jnp.maximum(magnitude >> fraction_bits, 1)
-    return magnitude - (field - 1 << fraction_bits), field
+    return split_magnitude(magnitude_bits(x), DTYPE_FORMATS[x.dtype])
+
+
+def split_magnitude(magnitude: jax.Array, fmt: Format) -> tuple[jax.Array, jax.Array]:
+    """`significand_and_field`, from the bits of a nonnegative number of `fmt`."""
+    field = jnp.maximum(magnitude >> fmt.fraction_bits, 1)
+    return magnitude - (field - 1 << fmt.fraction_bits), field
 
 
 def widen(x: jax.Array) -> jax.Array:

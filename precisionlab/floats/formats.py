@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import numbers
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 import ml_dtypes
 import numpy as np
@@ -17,6 +17,15 @@ class Format:
     """A binary format: one sign bit, `exponent_bits` and `fraction_bits`, with subnormals.
 
     It compares equal to its name, so `plan.operand_fmt == "tf32"` reads as it should.
+
+    Args:
+        exponent_bits: From 2 to 11.
+        fraction_bits: From 1 to 52, not counting the leading bit, which is not stored.
+        specials: Leave it out. The formats with no infinity go by their names, such as "e4m3".
+
+    >>> tiny = pl.Format(3, 2)
+    >>> tiny.largest, tiny.epsilon, float(pl.round_to(2.7, tiny))
+    (14.0, 0.25, 2.5)
     """
 
     exponent_bits: int
@@ -139,6 +148,14 @@ DTYPE_FORMATS: dict[np.dtype, Format] = {
     np.dtype(ml_dtypes.float4_e2m1fn): E2M1,
 }
 _SPELLINGS = FORMATS | {dtype.name: fmt for dtype, fmt in DTYPE_FORMATS.items()}
+
+
+class _TorchDtype(Protocol):
+    @property
+    def is_floating_point(self) -> bool: ...
+
+
+FormatLike = Format | str | np.dtype | type | _TorchDtype
 
 
 def as_format(fmt: Any, argument: str = "fmt") -> Format:

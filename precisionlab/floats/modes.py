@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+from typing import Literal
 
 from precisionlab.floats.formats import Format
 from precisionlab.floats.names import look_up
@@ -31,7 +32,7 @@ class Rounding(enum.StrEnum):
 
     @property
     def phrase(self) -> str:
-        """The words that follow "rounded" in a sentence."""
+        """What follows "rounded" in a sentence."""
         return {
             Rounding.NearestEven: "to nearest even",
             Rounding.NearestAway: "to nearest with ties away",
@@ -42,6 +43,11 @@ class Rounding(enum.StrEnum):
         }[self]
 
 
+RoundingLike = (
+    Rounding
+    | Literal["NearestEven", "NearestAway", "Zero", "PosInf", "NegInf", "Stochastic"]
+    | Literal["rn", "rna", "rz", "rp", "rm", "RTE", "RTZ", "RTP", "RTN"]
+)
 _SPELLINGS = (
     {mode.value: mode for mode in Rounding}
     | dict(zip(("rn", "rna", "rz", "rp", "rm"), Rounding, strict=False))  # PTX
@@ -61,3 +67,8 @@ class Target:
     rounding: Rounding = Rounding.NearestEven
     flush_to_zero: bool = False
     saturate: bool = False
+
+    @property
+    def unit_roundoff(self) -> float:
+        """The largest relative error of one rounding in the normal range."""
+        return self.fmt.epsilon / (2 if self.rounding.is_nearest else 1)

@@ -3,6 +3,7 @@
 import difflib
 import functools
 import inspect
+import reprlib
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar, cast
 
@@ -42,17 +43,25 @@ def check_flag(argument: str, value: Any) -> bool:
     return bool(value)
 
 
-def suggests_keywords(function: Function, fields: Iterable[str] = ()) -> Function:
-    """Answer a misspelt keyword of a function or a class. `fields` are those that its `**fields` takes."""
-    known = [name for name in inspect.signature(function).parameters if name not in ("self", "fields")]
-    known += fields
+def suggests_keywords(function: Function) -> Function:
+    """Answer a misspelt keyword of a function or a class, and a value that lacks its keyword."""
+    parameters = inspect.signature(function).parameters
+    named = [name for name, each in parameters.items() if each.kind == each.KEYWORD_ONLY]
     target = function.__init__ if isinstance(function, type) else function  # type: ignore[misc]
+    by_position = len(parameters) - len(named) + isinstance(function, type)
 
     @functools.wraps(target)
     def checked(*arguments: Any, **keywords: Any) -> Any:
         for name in keywords:
-            if name not in known:
-                raise TypeError(f"{function.__name__}() has no keyword `{name}`. {suggest(name, known)}")
+            if name not in parameters:
+                raise TypeError(f"{function.__name__}() has no keyword `{name}`. {suggest(name, parameters)}")
+        if named and len(arguments) > by_position:
+            extra = arguments[by_position]
+            example = ", as in device='h100'" if "device" in named else ""
+            raise TypeError(
+                f"{function.__name__}() got too many arguments by position. Give {reprlib.repr(extra)} its "
+                f"keyword{example}. The keywords are {', '.join(named)}."
+            )
         return target(*arguments, **keywords)
 
     if not isinstance(function, type):

@@ -1,4 +1,4 @@
-"""Arithmetic on numbers that fit in float32, carried out in float64.
+"""Arithmetic on numbers that fit in float32, done in float64.
 
 Float64 has room for any product of two such numbers, and none of these results comes near its
 subnormals. Each function returns a float64 that rounds, in every narrow format and every mode, just

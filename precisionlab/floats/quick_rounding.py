@@ -13,8 +13,8 @@ from precisionlab.floats.formats import DTYPE_FORMATS
 from precisionlab.floats.modes import Rounding, Target
 
 
-def by_carrying(x: jax.Array, target: Target) -> jax.Array:
-    """Add just so much to the bits that go that they carry into the rest when x should move outward.
+def by_adding(x: jax.Array, target: Target) -> jax.Array:
+    """Add just so much to the bits that go that they spill into the rest when x should move outward.
 
     It is for a format with the range of x, which loses the same bits of every number.
     """

@@ -48,9 +48,11 @@ def fold(key: jax.Array | None, step: int | jax.Array) -> jax.Array | None:
     return None if key is None else jax.random.fold_in(key, step)
 
 
-def _random_like(word: jax.Array, key: Any) -> jax.Array:
+def _random_like(integers: jax.Array, key: Any) -> jax.Array:
     # JAX expands a random draw only when the caller's jit is compiled, where 64 bits may be switched off.
-    halves = jax.random.bits(key, (word.dtype.itemsize // 4, *word.shape), jnp.uint32).astype(word.dtype)
+    halves = jax.random.bits(key, (integers.dtype.itemsize // 4, *integers.shape), jnp.uint32).astype(
+        integers.dtype
+    )
     return halves[0] << 32 | halves[-1]
 
 
@@ -60,7 +62,7 @@ def _takes_outer_neighbour(
     """The definition of each mode.
 
     `position` says how far the value lies from its inner neighbour (the one nearer zero) to its
-    outer one, as a fraction that fills an unsigned word.
+    outer one, as a fraction that fills an unsigned integer.
     """
     half = position.dtype.type(1 << (8 * position.dtype.itemsize - 1))
     match rounding:
@@ -82,10 +84,10 @@ def _round_by_shifting(x: jax.Array, tail: jax.Array | None, target: Target, key
     """Round by integer operations alone. This serves every format and mode."""
     fmt, carrier = target.fmt, DTYPE_FORMATS[x.dtype]
     sign, magnitude = sign_bit(x), magnitude_bits(x)
-    word = magnitude.dtype.type
+    unsigned = magnitude.dtype.type
 
     # `dropped` counts the low bits that the format has no room for.
-    dropped = jnp.asarray(word(carrier.fraction_bits - fmt.fraction_bits))
+    dropped = jnp.asarray(unsigned(carrier.fraction_bits - fmt.fraction_bits))
     significand = magnitude
     has_less_range = fmt.exponent_bits < carrier.exponent_bits
     if has_less_range:
@@ -96,7 +98,7 @@ def _round_by_shifting(x: jax.Array, tail: jax.Array | None, target: Target, key
             # The other modes treat all that is under half the smallest subnormal alike.
             dropped = jnp.minimum(dropped, carrier.fraction_bits + 2)
 
-    inner, gap = magnitude >> dropped << dropped, word(1) << dropped
+    inner, gap = magnitude >> dropped << dropped, unsigned(1) << dropped
     position = significand << (carrier.bits - dropped)
     if has_less_range:
         # When every bit is dropped, the neighbours are zero and the smallest subnormal.
@@ -129,7 +131,7 @@ def _limit(rounded: jax.Array, x: jax.Array, target: Target) -> jax.Array:
     if target.saturate or target.fmt.specials == "none":
         return from_bits(jnp.minimum(magnitude_bits(rounded), pattern(largest, x.dtype)) | sign_bit(x))
     if target.fmt.exponent_bits == DTYPE_FORMATS[x.dtype].exponent_bits:
-        return rounded  # the carry out of the largest number has made infinity already
+        return rounded  # the step up from the largest number has made infinity already
 
     # A finite x that is rounded inward stops at the largest number. For an infinite x the limit is
     # NaN, which no comparison passes.
@@ -153,7 +155,7 @@ def round_float(number: jax.Array | Extended, target: Target, key: jax.Array | N
     if is_plain and fmt.exponent_bits < carrier.exponent_bits:
         rounded = quick_rounding.by_scaling(x, target)
     elif is_plain and not target.flush_to_zero:
-        rounded = quick_rounding.by_carrying(x, target)
+        rounded = quick_rounding.by_adding(x, target)
     else:
         rounded = _round_by_shifting(x, tail, target, key)
     return jnp.where(jnp.isnan(x), math.nan, _limit(rounded, x, target))

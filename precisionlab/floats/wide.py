@@ -1,4 +1,4 @@
-"""Arithmetic on float64 numbers, carried out in integers, since no wider float exists.
+"""Arithmetic on float64 numbers, done in integers, since no wider float exists.
 
 It mirrors `narrow`: each function returns what rounds just as the exact result would.
 """
@@ -7,12 +7,12 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from precisionlab.floats import words
+from precisionlab.floats import long_integers
 from precisionlab.floats.bits import from_bits, is_zero, pattern, sign_or_special, significand_and_field
 from precisionlab.floats.formats import FP64
+from precisionlab.floats.long_integers import Long
 from precisionlab.floats.modes import Rounding
 from precisionlab.floats.rounding import Extended
-from precisionlab.floats.words import Long
 
 # Zero has no exponent. This one loses to every real exponent, even in a product.
 _EXPONENT_OF_ZERO = -10_000
@@ -28,12 +28,12 @@ def unpack(x: jax.Array) -> tuple[jax.Array, jax.Array]:
 
 def _pack(negative: jax.Array, digits: Long, exponent: jax.Array | int) -> Extended:
     """The number ±digits * 2**exponent."""
-    leading = words.leading_zeros(digits)
+    leading = long_integers.leading_zeros(digits)
     binade = jnp.where(leading == 128, _EXPONENT_OF_ZERO, exponent + 127 - leading) - FP64.min_exponent
-    significand, tail = words.shift_right_sticky(
-        words.shift_left(digits, leading), 11 + jnp.maximum(-binade, 0)
+    significand, tail = long_integers.shift_right_sticky(
+        long_integers.shift_left(digits, leading), 11 + jnp.maximum(-binade, 0)
     )
-    # The significand's leading bit carries into the exponent field, as it should.
+    # The significand's leading bit spills into the exponent field, as it should.
     magnitude = (jnp.maximum(binade, 0).astype(jnp.uint64) << 52) + significand
     overflows = binade > FP64.max_exponent - FP64.min_exponent
     magnitude = jnp.where(overflows, pattern(FP64.largest, FP64.carrier), magnitude)
@@ -58,17 +58,22 @@ def scale(x: jax.Array, exponent: jax.Array) -> Extended:
 
 def fma(a: jax.Array, b: jax.Array, c: jax.Array, rounding: Rounding) -> Extended:
     (a_digits, a_exponent), (b_digits, b_exponent), (c_digits, c_exponent) = map(unpack, (a, b, c))
-    # Both terms start just under bit 126, which leaves room for a carry and a sign.
-    product, product_exponent = words.multiply(a_digits << 10, b_digits << 10), a_exponent + b_exponent - 20
+    # Both terms start just under bit 126, which leaves room for the sum's extra bit and its sign.
+    product, product_exponent = (
+        long_integers.multiply(a_digits << 10, b_digits << 10),
+        a_exponent + b_exponent - 20,
+    )
     addend, addend_exponent = Long(c_digits << 9, jnp.zeros_like(c_digits)), c_exponent - 73
     exponent = jnp.maximum(product_exponent, addend_exponent)
-    product = words.shift_right_sticky(product, exponent - product_exponent)
-    addend = words.shift_right_sticky(addend, exponent - addend_exponent)
+    product = long_integers.shift_right_sticky(product, exponent - product_exponent)
+    addend = long_integers.shift_right_sticky(addend, exponent - addend_exponent)
 
     product_negative, c_negative = jnp.signbit(a) ^ jnp.signbit(b), jnp.signbit(c)
-    total = words.add(product, words.select(product_negative == c_negative, addend, words.negate(addend)))
+    total = long_integers.add(
+        product, long_integers.select(product_negative == c_negative, addend, long_integers.negate(addend))
+    )
     c_won = total.high >> 63 == 1
-    total = words.select(c_won, words.negate(total), total)
+    total = long_integers.select(c_won, long_integers.negate(total), total)
     zero_negative = (jnp.logical_or if rounding == Rounding.NegInf else jnp.logical_and)(
         product_negative, c_negative
     )
@@ -95,18 +100,18 @@ def div(a: jax.Array, b: jax.Array, to_integer: str | None = None) -> Extended:
 
     # Long division in base 2**11, the most that a 53-bit remainder leaves room for.
     def next_digit(_: int, state: tuple[Long, jax.Array]) -> tuple[Long, jax.Array]:
-        digits, remainder = words.shift_left(state[0], 11), state[1] << 11
+        digits, remainder = long_integers.shift_left(state[0], 11), state[1] << 11
         return Long(digits.high, digits.low | remainder // divisor), remainder % divisor
 
     start = Long(jnp.zeros_like(dividend), dividend // divisor), dividend % divisor
     digits, remainder = lax.fori_loop(0, 11, next_digit, start)
     digits = Long(digits.high, digits.low | (remainder != 0))
     if to_integer:
-        digits, had_fraction = words.shift_right(digits, jnp.maximum(-exponent, 0))
+        digits, had_fraction = long_integers.shift_right(digits, jnp.maximum(-exponent, 0))
         exponent = jnp.maximum(exponent, 0)
         if to_integer == "floor":
             step = (negative & had_fraction).astype(jnp.uint64)
-            digits = words.add(digits, Long(jnp.zeros_like(step), step))
+            digits = long_integers.add(digits, Long(jnp.zeros_like(step), step))
 
     special = sign_or_special(a) / sign_or_special(b)
     return _override(jnp.abs(special) != 1, special, _pack(negative, digits, exponent))

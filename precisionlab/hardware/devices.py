@@ -1,33 +1,45 @@
-"""The devices, and the parameters of their matrix units. docs/hardware.md gives the evidence."""
+"""The devices, as rows of data. docs/hardware.md gives the evidence."""
 
 import dataclasses
-from typing import Literal
+from typing import Any, Literal
 
 from precisionlab.floats.formats import BF16, E4M3, E5M2, FP16, FP32, FP64, TF32, Format
 from precisionlab.floats.modes import Rounding, Target
 from precisionlab.floats.names import look_up
+from precisionlab.hardware.fma_chain import FmaChain
+from precisionlab.hardware.tensor_core import TensorCore
+from precisionlab.hardware.unit import MatrixUnit
 
 Evidence = Literal["recorded", "published", "assumed"]
 
 
 @dataclasses.dataclass(frozen=True)
-class BlockAdder:
-    """How an NVIDIA tensor core adds one block of products to its accumulator."""
+class Vendor:
+    """The habits of one maker's libraries and compilers. The defaults are those of plain IEEE 754."""
 
-    products: int  # how many products make a block
-    alignment_bits: int  # the bits that each term keeps below the block's largest exponent
-    lowest_exponent: int  # that exponent is never taken to be lower than this
-    result: Target
+    name: str
+    jax_operands: Format = FP32  # what JAX lets an fp32 product use by default
+    jax_precisions: tuple[Any, ...] = ()  # its own meanings of JAX's DEFAULT, HIGH and HIGHEST, if any
+    jax_division: Literal["ieee", "full"] = "ieee"
+    truncates_tf32: str = ""  # why its library cuts fp32 to tf32 without rounding, if it does
+    has_isa_sets: bool = False  # whether a build of oneDNN decides if a device gets its own kernels
+    products_are_known: bool = False  # whether its library's products were recorded or published
+
+
+NVIDIA = Vendor("NVIDIA", TF32, jax_division="full", products_are_known=True)
+INTEL_GPU = Vendor("Intel", truncates_tf32="oneDNN hands over the bits unrounded", has_isa_sets=True)
+GOOGLE = Vendor("Google", BF16, ("bf16", "bf16x3", "bf16x6"))
+ANY_CPU = Vendor("any", products_are_known=True)
 
 
 @dataclasses.dataclass(frozen=True)
-class MatrixUnit:
-    """One matrix instruction. With no `adder`, it is a chain of fused multiply-adds in order of k."""
+class Instruction:
+    """One matrix instruction: its formats, the unit that runs it, and how we know."""
 
     operand_fmt: Format
     accumulator: Format
     evidence: Evidence
-    adder: BlockAdder | None = None
+    unit: MatrixUnit
     flushes_operands: bool = False
 
 
@@ -35,18 +47,21 @@ class MatrixUnit:
 class Device:
     name: str
     architecture: str
-    backend: Literal["cuda", "xpu", "mkldnn", "generic"]  # its branch of PyTorch's registry
-    units: tuple[MatrixUnit, ...] = ()
+    vendor: Vendor
+    # Its branch of PyTorch's registry, which tells nothing of its hardware: AMD's GPUs obey "cuda" too.
+    backend: Literal["cuda", "xpu", "mkldnn", "generic"]
+    instructions: tuple[Instruction, ...] = ()
+    scalars_are_recorded: bool = False  # its fp32 and fp64 operations, approximate division among them
 
-    def unit(self, operand_fmt: Format, accumulator: Format) -> MatrixUnit | None:
+    def instruction(self, operand_fmt: Format, accumulator: Format) -> Instruction | None:
         wanted = operand_fmt, accumulator
-        return next((unit for unit in self.units if (unit.operand_fmt, unit.accumulator) == wanted), None)
+        return next((row for row in self.instructions if (row.operand_fmt, row.accumulator) == wanted), None)
 
     def explain_missing_unit(self, operand_fmt: Format, accumulator: Format) -> str:
-        accumulators = [str(unit.accumulator) for unit in self.units if unit.operand_fmt == operand_fmt]
+        accumulators = [str(row.accumulator) for row in self.instructions if row.operand_fmt == operand_fmt]
         if accumulators:
             return f"{self.name} accumulates {operand_fmt} in {' or '.join(accumulators)}, not {accumulator}"
-        if formats := dict.fromkeys(str(unit.operand_fmt) for unit in self.units):
+        if formats := dict.fromkeys(str(row.operand_fmt) for row in self.instructions):
             return f"{self.name} has no matrix unit for {operand_fmt}, only for {', '.join(formats)}"
         return f"{self.name} has no matrix unit, for {operand_fmt} or any other format"
 
@@ -58,19 +73,28 @@ def _tensor_cores(
     lowest: tuple[int, int],
     fp32: Evidence = "recorded",
     fp16: Evidence = "recorded",
-) -> list[MatrixUnit]:
-    """The units for `formats`. `lowest` and the evidence are for fp32 results, then fp16 results."""
+) -> list[Instruction]:
+    """The instructions for `formats`. `lowest` and the evidence are for fp32 results, then fp16 results."""
     truncated = Target(Format(8, min(alignment_bits, 23)), Rounding.Zero)
-    to_fp32 = BlockAdder(products, alignment_bits, lowest[0], truncated)
-    to_fp16 = BlockAdder(products, alignment_bits, lowest[1], Target(FP16))
-    return [MatrixUnit(fmt, FP32, fp32, to_fp32) for fmt in formats] + [
-        MatrixUnit(fmt, FP16, fp16, to_fp16) for fmt in formats if fmt.exponent_bits <= 5
+    to_fp32 = TensorCore(products, alignment_bits, lowest[0], truncated)
+    to_fp16 = TensorCore(products, alignment_bits, lowest[1], Target(FP16))
+    return [Instruction(fmt, FP32, fp32, to_fp32) for fmt in formats] + [
+        Instruction(fmt, FP16, fp16, to_fp16) for fmt in formats if fmt.exponent_bits <= 5
     ]
+
+
+def _nvidia(name: str, architecture: str, *instructions: Instruction, recorded: bool = False) -> Device:
+    return Device(name, architecture, NVIDIA, "cuda", instructions, scalars_are_recorded=recorded)
 
 
 def _intel(name: str, architecture: str, *formats: Format) -> Device:
     # Intel publishes the order of its sums but no rounding rule, so we assume the plainest one.
-    return Device(name, architecture, "xpu", tuple(MatrixUnit(fmt, FP32, "assumed") for fmt in formats))
+    instructions = tuple(Instruction(fmt, FP32, "assumed", FmaChain()) for fmt in formats)
+    return Device(name, architecture, INTEL_GPU, "xpu", instructions)
+
+
+def _double(evidence: Evidence = "published") -> Instruction:
+    return Instruction(FP64, FP64, evidence, FmaChain())
 
 
 _HALVES, _FP8 = (FP16, BF16), (E4M3, E5M2)
@@ -81,17 +105,17 @@ _HOPPER = _tensor_cores(_HALVES, 16, 25, (-133, -21)) + _tensor_cores((TF32,), 8
 _ADA_FP8 = _tensor_cores(_FP8, 16, 13, (-132, -20))
 _HOPPER_FP8 = _tensor_cores(_FP8, 32, 13, (-133, -21), fp16="published")
 _BLACKWELL_FP8 = _tensor_cores(_FP8, 32, 25, (-133, -21), fp32="published", fp16="published")
-_DOUBLE = MatrixUnit(FP64, FP64, "published")
+_TPU = Instruction(BF16, FP32, "assumed", FmaChain(), flushes_operands=True)
 
 DEVICES = {
     device.name: device
     for device in (
-        Device("v100", "Volta", "cuda", (*_VOLTA,)),
-        Device("t4", "Turing", "cuda", (*_TURING,)),
-        Device("a100", "Ampere", "cuda", (*_AMPERE, _DOUBLE)),
-        Device("ada", "Ada", "cuda", (*_AMPERE, *_ADA_FP8, _DOUBLE)),
-        Device("h100", "Hopper", "cuda", (*_HOPPER, *_HOPPER_FP8, MatrixUnit(FP64, FP64, "recorded"))),
-        Device("b200", "Blackwell", "cuda", (*_HOPPER, *_BLACKWELL_FP8, _DOUBLE)),
+        _nvidia("v100", "Volta", *_VOLTA),
+        _nvidia("t4", "Turing", *_TURING),
+        _nvidia("a100", "Ampere", *_AMPERE, _double()),
+        _nvidia("ada", "Ada", *_AMPERE, *_ADA_FP8, _double()),
+        _nvidia("h100", "Hopper", *_HOPPER, *_HOPPER_FP8, _double("recorded"), recorded=True),
+        _nvidia("b200", "Blackwell", *_HOPPER, *_BLACKWELL_FP8, _double()),
         _intel("xelp", "Xe-LP"),
         _intel("xehp", "Xe-HP", *_HALVES),
         _intel("xehpg", "Xe-HPG", *_HALVES),
@@ -99,13 +123,12 @@ DEVICES = {
         _intel("xe2", "Xe2", *_HALVES, TF32),
         _intel("xe3", "Xe3", *_HALVES, TF32),
         _intel("xe3p", "Xe3p", *_HALVES, TF32, *_FP8),
-        Device("cpu", "CPU", "mkldnn"),
-        Device("tpu", "TPU", "generic", (MatrixUnit(BF16, FP32, "assumed", flushes_operands=True),)),
+        Device("cpu", "CPU", ANY_CPU, "mkldnn"),
+        Device("tpu", "TPU", GOOGLE, "generic", (_TPU,)),
     )
 }
 _ALIASES = {"a2": "a100", "l40s": "ada", "rtx4060ti": "ada", "rtx4090": "ada", "h200": "h100"}
-_SPELLINGS = DEVICES | {alias: DEVICES[name] for alias, name in _ALIASES.items()}
 
 
 def as_device(name: object) -> Device:
-    return look_up("device", name, _SPELLINGS)
+    return look_up("device", name, DEVICES | {alias: DEVICES[each] for alias, each in _ALIASES.items()})

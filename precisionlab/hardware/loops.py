@@ -38,7 +38,7 @@ def _on_all_cores(k: jax.Array) -> jax.Array:
 def chain(a: Any, b: Any, start: Any, multiply_add: Callable[..., Any], key: Any = None) -> Any:
     """Fold `multiply_add(column, row, total, key)` over k. `a`, `b` and the total may be trees of arrays.
 
-    Unlike `lax.scan`, it fetches each slice one step early and carries it. XLA would otherwise fuse
+    Unlike `lax.scan`, it fetches each slice one step early and hands it on. XLA would otherwise fuse
     the slicing into the step, and LLVM then often fails to vectorise, at five times the cost.
     """
     length, entries = len(jax.tree.leaves(a)[0]), jax.tree.leaves(start)[0].size

@@ -6,23 +6,69 @@ every term toward zero a fixed number of bits below that exponent, adds exactly,
 The loop keeps to 32-bit integers, of which a vector instruction takes twice as many as of longer ones.
 """
 
+import dataclasses
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from precisionlab.floats.bits import from_bits, pattern, sign_or_special, significand_and_field, to_bits
+from precisionlab.floats import upward
+from precisionlab.floats.bits import (
+    from_bits,
+    pattern,
+    sign_or_special,
+    significand_and_field,
+    split_magnitude,
+    to_bits,
+    to_carrier,
+    widen,
+)
 from precisionlab.floats.formats import FP32, Format
 from precisionlab.floats.modes import Rounding, Target
 from precisionlab.floats.rounding import round_float
-from precisionlab.hardware.devices import BlockAdder, MatrixUnit
 from precisionlab.hardware.loops import chain, in_groups
+from precisionlab.hardware.unit import ErrorTerms, MatrixUnit, SumSize
 
 # A zero takes no part in the choice of a block's exponent. Infinity and NaN win it, even times zero.
 _EXPONENT_OF_ZERO, _EXPONENT_OF_SPECIALS = -10_000, 30_000
 _INFINITY, _NAN = pattern(jnp.inf, FP32.carrier), pattern(jnp.nan, FP32.carrier)
+
+
+@dataclasses.dataclass(frozen=True)
+class TensorCore(MatrixUnit):
+    products: int  # how many products make a block
+    alignment_bits: int  # the bits that each term keeps below the block's largest exponent
+    lowest_exponent: int  # that exponent is never taken to be lower than this
+    result: Target  # where a block's sum lands
+
+    def multiply_accumulate(
+        self, a: jax.Array, b: jax.Array, start: jax.Array, operand_fmt: Format, result: Target, key: Any
+    ) -> jax.Array:
+        a, b, start = (to_carrier(x, FP32) for x in (a, b, start))
+        return widen(_add_blocks(a, b, start, self, operand_fmt, result.fmt))
+
+    def error_terms(self, size: SumSize, operand_fmt: Format, result: Target) -> ErrorTerms:
+        blocks, last_step = upward.groups_of(self.products, size.in_chunk), self.result.unit_roundoff
+        relative = blocks * ((self.products + 1) * 2.0**-self.alignment_bits + last_step)
+        if self.result.rounding != Rounding.Zero:
+            relative *= 1 + upward.repeat(last_step, blocks, size.most)
+        # It aligns a subnormal operand or sum by its format's lowest exponent, as if it were that large.
+        hidden_mass = size.chunks * result.fmt.smallest_normal
+        return ErrorTerms(relative, operand_fmt.smallest_normal, hidden_mass, underflow=0, is_ieee=False)
+
+    @property
+    def description(self) -> str:
+        return f"an adder of {self.products} products at a time, each cut to {self.alignment_bits} bits"
+
+    @property
+    def bias(self) -> str:
+        return "this matrix unit truncates"
+
+    @property
+    def variants(self) -> tuple[dict[str, Any], ...]:
+        return ({},)
 
 
 class _Fields(NamedTuple):
@@ -34,12 +80,11 @@ class _Fields(NamedTuple):
 
 def _read(bits: jax.Array, fmt: Format, fraction_bits: int) -> _Fields:
     """A subnormal keeps its format's lowest exponent, and a significand below 1."""
-    # `significand_and_field` would take a float, whose test for zero LLVM makes blind to subnormals.
+    # It takes bits, since LLVM makes a float's test for zero blind to subnormals.
     signed = bits.astype(jnp.int32)
     magnitude = signed & 2**31 - 1
-    field = jnp.maximum(magnitude >> FP32.fraction_bits, 1)
+    significand, field = split_magnitude(magnitude, FP32)
     exponent = jnp.maximum(field - FP32.bias, fmt.min_exponent)
-    significand = magnitude - (field - 1 << FP32.fraction_bits)
     if fmt.exponent_bits < FP32.exponent_bits:
         significand >>= exponent + FP32.bias - field
     spare = fraction_bits - FP32.fraction_bits
@@ -59,7 +104,7 @@ def _cut(digits: jax.Array, places: jax.Array) -> jax.Array:
 
 
 def _add_block(
-    a: _Fields, b: _Fields, c: jax.Array, _: None, adder: BlockAdder, accumulator: Format
+    a: _Fields, b: _Fields, c: jax.Array, _: None, adder: TensorCore, accumulator: Format
 ) -> jax.Array:
     """The bits of c plus one block. Infinity stays, and a special product leaves NaN as a mark."""
     # Written out term by term, so that the block compiles to one loop with no M x N x K array.
@@ -76,7 +121,7 @@ def _add_block(
     total = units + _cut(addend.digits, largest - addend.exponent)
     negative, magnitude = total < 0, jnp.abs(total)
     if bound >= 2**31:
-        # With c, the total may need one bit more than its word has. Then the products decide the sign.
+        # With c, the total may need one bit more than its integer has. Then the products decide the sign.
         negative = jnp.where(jnp.abs(units) > 2**30, units, total) < 0
         magnitude = jnp.where(negative, -total, total).astype(jnp.uint32)
     result = _normalise(negative, magnitude, largest - adder.alignment_bits, adder.result)
@@ -105,17 +150,17 @@ def _normalise(negative: jax.Array, magnitude: jax.Array, last_place: jax.Array,
     return jnp.where((magnitude == 0) | (bits == 0), 0, bits | negative.astype(jnp.uint32) << 31)
 
 
-def multiply_accumulate(a: jax.Array, b: jax.Array, c: jax.Array, unit: MatrixUnit) -> jax.Array:
-    """c plus the sum over k of a[k, ..., :, None] * b[k, ..., None, :], all carried in float32."""
-    adder, fmt = unit.adder, unit.operand_fmt
-    assert adder is not None
+def _add_blocks(
+    a: jax.Array, b: jax.Array, c: jax.Array, adder: TensorCore, fmt: Format, accumulator: Format
+) -> jax.Array:
+    """c plus every block in turn, all carried in float32."""
 
     def in_blocks(x: jax.Array, fraction_bits: int) -> _Fields:
         return _read(to_bits(in_groups(x, adder.products)), fmt, fraction_bits)
 
     # `a` takes extra zero bits, so that each product has just the fraction bits that the adder keeps.
     blocks = in_blocks(a, adder.alignment_bits - fmt.fraction_bits), in_blocks(b, fmt.fraction_bits)
-    step = functools.partial(_add_block, adder=adder, accumulator=unit.accumulator)
+    step = functools.partial(_add_block, adder=adder, accumulator=accumulator)
     result = from_bits(chain(*blocks, to_bits(c), step))
 
     def with_specials() -> jax.Array:

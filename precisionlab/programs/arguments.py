@@ -9,8 +9,8 @@ import numpy as np
 from precisionlab.compute.elementwise import round_to
 from precisionlab.compute.operands import is_tensor, read
 from precisionlab.controls.settings import Settings
-from precisionlab.programs.staging import stage, trace
-from precisionlab.programs.steps import is_float
+from precisionlab.programs.staging import call
+from precisionlab.programs.steps import Step, is_float
 
 
 def is_array(leaf: Any) -> bool:
@@ -35,7 +35,7 @@ def adopt(name: str, leaf: Any, settings: Settings) -> Any:
 
 def _dtype_for(x: Any, settings: Settings) -> np.dtype:
     if settings.fmt and is_float(x):
-        return settings.fmt.dtype
+        return np.dtype(settings.fmt.dtype)
     if isinstance(x, jax.Array):
         return x.dtype
     return jax.dtypes.canonicalize_dtype(np.float64 if x.dtype == np.longdouble else x.dtype.name)
@@ -57,7 +57,7 @@ def cast(name: str, x: Any, settings: Settings) -> Any:
     if x.dtype == dtype:
         return x
     if isinstance(x, jax.Array):
-        return stage(trace(lambda x: x.astype(dtype), x)[0], [x], None, Settings(), frozenset())[0]
+        return call(Step(Settings(), frozenset()), lambda x: x.astype(dtype), x)
     with np.errstate(over="ignore"):
         result = np.asarray(round_to(x, dtype) if settings.fmt and is_float(x) else x).astype(dtype)
     if dtype.kind in "iu" and not np.array_equal(result, x):

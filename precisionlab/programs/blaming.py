@@ -6,14 +6,22 @@ import inspect
 from collections.abc import Callable, Iterable
 from typing import Any
 
-import jax
 import numpy as np
 
 from precisionlab.compute.execution import is_traced, kernel_context
 from precisionlab.controls.scope import resolve
 from precisionlab.controls.settings import Settings, takes_fields
-from precisionlab.programs.calls import Call, check_request, first_step, hand_back, room_for, trace_call
+from precisionlab.jax_internals import outside_traces
+from precisionlab.programs.calls import (
+    Call,
+    check_request,
+    first_step,
+    float64_if_needed,
+    hand_back,
+    trace_call,
+)
 from precisionlab.programs.carriers import carry_as, to_dtype
+from precisionlab.programs.emulation import Arguments
 from precisionlab.programs.findings import Finding, Inspector
 from precisionlab.programs.locations import UNKNOWN, Location
 from precisionlab.programs.pairs import Entry, Pair
@@ -26,23 +34,36 @@ from precisionlab.programs.tape import Tape
 
 @takes_fields
 def blame(
-    function: Callable[..., Any],
+    function: Callable[Arguments, Any],
     *,
     native: Iterable[str] = (),
     key: Any = None,
     settings: Settings | None = None,
     **fields: Any,
-) -> Callable[..., Report]:
+) -> Callable[Arguments, Report]:
     """Run `function` as `emulate` does, beside float64, and rank its lines by the error that they cause.
 
     A line's share counts **its own roundings only**, each weighed by how much it moves the output.
     A line that magnifies the errors of others gets a flag instead.
+
+    Args:
+        function: A JAX function of any pytrees.
+        native: Primitives, by name, that may run in this machine's own arithmetic.
+        key: A JAX random key, which only stochastic rounding needs.
+        settings: Used in place of the current ones. Any field of `pl.Settings`, as a keyword, goes on top.
+
+    Returns:
+        A function that gives a report, with `.rows`, `.findings`, `.error`, `.value` and `.reference`.
+
+    >>> report = pl.blame(lambda x: (x + 256) - 256, fmt="bf16")(0.5)
+    >>> report.error, report.rows[0].primitive
+    (1.0, 'add')
     """
     names = check_request(function, native, settings, fields)
 
     def blamed(*args: Any, **kwargs: Any) -> Report:
         start = first_step(resolve(settings, fields), names, key)
-        with room_for(start.settings):
+        with float64_if_needed(start.settings):
             call = trace_call(function, args, kwargs, start)
         if is_traced((call.inputs, start.key)):
             raise TypeError(
@@ -50,7 +71,7 @@ def blame(
             )
 
         tape = Tape()
-        with kernel_context(), jax.core.eval_context(), np.errstate(all="ignore"):
+        with kernel_context(), outside_traces(), np.errstate(all="ignore"):
             outputs = tape.walk(call.jaxpr, start, _read_inputs(call, _definition(function), tape))
             parts, found = _examine(tape, outputs)
             error = _relative_error(outputs)

@@ -9,12 +9,12 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import numpy as np
 
 from precisionlab.compute.execution import is_traced
 from precisionlab.compute.products import matmul_kernel
 from precisionlab.controls.plan import Recipe
+from precisionlab.jax_internals import outside_traces
 from precisionlab.programs.carriers import carry
 
 _BLOCK, _TILE, _SHORTEST_DEPTH = 4096, 32, 64
@@ -31,7 +31,7 @@ def entry_by_entry(kernel: Callable[..., Any], *inputs: Any, **options: Any) -> 
     blocks = [np.zeros((max(-(-size // _BLOCK), 1), _BLOCK), x.dtype) for x in inputs]
     for block, x in zip(blocks, inputs, strict=True):
         block.reshape(-1)[:size].reshape(shape)[...] = x
-    with jax.core.eval_context():
+    with outside_traces():
         results = [kernel(*row, **options) for row in zip(*blocks, strict=True)]
     return np.concatenate([np.asarray(result) for result in results])[:size].reshape(shape)
 
@@ -44,14 +44,14 @@ def tile_by_tile(a: Any, b: Any, key: Any, recipe: Recipe) -> Any:
     length = max(_SHORTEST_DEPTH, 1 << (depth - 1).bit_length()) if may_lengthen else depth
     height, width = rows + -rows % _TILE, columns + -columns % _TILE
     if is_traced((a, b)) or recipe.is_stochastic or batch * height * length * width > _MOST_TILED_WORK:
-        return carry(matmul_kernel(a, b, key if recipe.is_stochastic else None, recipe))
+        return carry(matmul_kernel(a, b, key if recipe.is_stochastic else None, recipe=recipe))
 
     left = np.full((batch, height, length), recipe.result.rounding.neutral_zero, a.dtype)
     right = np.zeros((batch, length, width), b.dtype)
     left[:, :rows, :depth], right[:, :depth, :columns] = a, b
     result = np.empty((batch, height, width), recipe.result.fmt.carrier)
-    with jax.core.eval_context():
+    with outside_traces():
         for n, i, j in itertools.product(range(batch), range(0, height, _TILE), range(0, width, _TILE)):
-            tile = matmul_kernel(left[n, i : i + _TILE], right[n, :, j : j + _TILE], None, recipe)
+            tile = matmul_kernel(left[n, i : i + _TILE], right[n, :, j : j + _TILE], None, recipe=recipe)
             result[n, i : i + _TILE, j : j + _TILE] = tile
     return result[:, :rows, :columns]

@@ -16,13 +16,12 @@ from precisionlab.controls.settings import Settings
 from precisionlab.floats.formats import DTYPE_FORMATS, FP64
 from precisionlab.floats.modes import Rounding
 from precisionlab.programs.arguments import adopt, cast, is_array, stand_in
-from precisionlab.programs.rules.table import check_sizes
 from precisionlab.programs.staging import trace
 from precisionlab.programs.steps import Step
 
 
 def check_request(
-    function: Any, native: Iterable[str], settings: Settings | None, fields: dict[str, Any]
+    function: Any, native: Iterable[str], settings: Settings | None, fields: Any
 ) -> frozenset[str]:
     """Refuse a bad request at once, rather than at the first call. Returns the names in `native`."""
     if not callable(function):
@@ -54,7 +53,7 @@ def first_step(settings: Settings, native: frozenset[str], key: Any) -> Step:
     )
 
 
-def room_for(settings: Settings) -> Any:
+def float64_if_needed(settings: Settings) -> Any:
     """JAX can trace float64 arguments only with 64-bit types on."""
     return jax.enable_x64(True) if settings.fmt == FP64 else contextlib.nullcontext()
 
@@ -87,8 +86,9 @@ def trace_call(function: Callable[..., Any], args: Any, kwargs: Any, start: Step
             rebuilds.append(lambda outputs: jax.tree.unflatten(result_tree, _fill(rest, is_output, outputs)))
             return [x for x in results if is_array(x)]
 
-        jaxpr, constants, _ = trace(on_arrays, *(stand_in(name, x, start.settings) for name, x in given))
-        check_sizes(jaxpr, dataclasses.replace(start, key=None))
+        jaxpr, constants, _ = trace(
+            start, on_arrays, *(stand_in(name, x, start.settings) for name, x in given)
+        )
         inputs = [cast(name, x, start.settings) for name, x in given]
         return Call(jaxpr, [*constants, *inputs], [*constants, *(x for _, x in given)], rebuilds[0])
 

@@ -2,39 +2,51 @@
 
 import functools
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 from precisionlab.controls.scope import resolve
 from precisionlab.controls.settings import Settings, takes_fields
-from precisionlab.programs.calls import check_request, first_step, hand_back, room_for, trace_call
+from precisionlab.programs.calls import check_request, first_step, float64_if_needed, hand_back, trace_call
 from precisionlab.programs.staging import stage
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 
 @takes_fields
 def emulate(
-    function: Callable[..., Any],
+    function: Callable[Arguments, Result],
     *,
     native: Iterable[str] = (),
     key: Any = None,
     settings: Settings | None = None,
     **fields: Any,
-) -> Callable[..., Any]:
+) -> Callable[Arguments, Result]:
     """`function` with every floating-point operation rounded as the settings say, and none fused.
 
     `fmt` casts the floating-point arguments; after that, each value keeps the format of its dtype.
-    `native` names primitives that may run in this machine's own arithmetic. **Elementary functions
-    are computed in float64 and rounded once**, which is not a GPU's own approximation.
+    **Elementary functions are computed in float64 and rounded once**, which is not a GPU's own approximation.
 
-    The result composes with `jit`, `vmap` and `grad`, and reads the current settings at each call.
+    Args:
+        function: A JAX function of any pytrees.
+        native: Primitives, by name, that may run in this machine's own arithmetic.
+        key: A JAX random key, which only stochastic rounding needs.
+        settings: Used in place of the current ones. Any field of `pl.Settings`, as a keyword, goes on top.
+
+    Returns:
+        A function that composes with `jit`, `vmap` and `grad`, and reads the current settings at each call.
+
+    >>> print(pl.emulate(lambda x: (x + 256) - 256, fmt="bf16")(0.5))
+    0
     """
     names = check_request(function, native, settings, fields)
 
     @functools.wraps(function, updated=())
     def emulated(*args: Any, **kwargs: Any) -> Any:
         start = first_step(resolve(settings, fields), names, key)
-        with room_for(start.settings):
+        with float64_if_needed(start.settings):
             call = trace_call(function, args, kwargs, start)
-            outputs = stage(call.jaxpr, call.inputs, start.key, start.settings, names)
+            outputs = stage(start, call.jaxpr, call.inputs)
         return hand_back(call, outputs, (args, kwargs))
 
     return emulated

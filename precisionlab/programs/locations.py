@@ -10,6 +10,8 @@ from typing import NamedTuple
 import jax
 from jax.extend.core import JaxprEqn
 
+from precisionlab import jax_internals
+
 _FRAMEWORK = tuple(
     folder + os.sep for folder in (os.path.dirname(jax.__file__), os.path.dirname(os.path.dirname(__file__)))
 )
@@ -40,17 +42,9 @@ def is_installed(file: str) -> bool:
     return file.startswith(("<frozen", *_FRAMEWORK, *(folder + os.sep for folder in folders)))
 
 
-def is_ours(file: str) -> bool:
-    return file.startswith(_FRAMEWORK[1])
-
-
 def _frames(equations: Sequence[JaxprEqn]) -> Iterator[Location]:
     # A traceback ends where its jaxpr does, and the equation that calls that jaxpr takes it up.
-    for equation in reversed(equations):
-        if (traceback := equation.source_info.traceback) is None:
-            continue
-        for code, instruction in zip(*traceback.raw_frames(), strict=True):
-            yield Location(code.co_filename, traceback.code_addr2line(code, instruction), code.co_firstlineno)
+    return (Location(*frame) for equation in reversed(equations) for frame in jax_internals.frames(equation))
 
 
 def locate(equations: Sequence[JaxprEqn]) -> Location:

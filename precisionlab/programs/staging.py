@@ -5,20 +5,24 @@ program, and what comes out is emulated. So `grad` runs the very backward pass t
 with the user's custom derivatives, and the sums that JAX adds where a value is used twice.
 """
 
+import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax import lax
 from jax.extend.core import Jaxpr, Primitive
-from jax.interpreters import ad, batching, mlir
+from jax.interpreters import ad, mlir
 
+from precisionlab import jax_internals
 from precisionlab.compute.execution import kernel_context
-from precisionlab.controls.settings import Settings
+from precisionlab.controls.scope import tracing_program
 from precisionlab.floats.rounding import fold
 from precisionlab.programs.carriers import carry_as, to_dtype
 from precisionlab.programs.emulator import Emulator
+from precisionlab.programs.rules.table import check_sizes
 from precisionlab.programs.steps import Step
 
 # Its operands are the program's inputs, and last the key, if there is one.
@@ -27,27 +31,32 @@ _emulate.multiple_results = True
 _DERIVATIVE = 2**31 - 1  # folded into the key: no operation's index is this large
 
 
-def trace(function: Callable[..., Any], *arguments: Any) -> tuple[Jaxpr, list[Any], Any]:
+def trace(start: Step, function: Callable[..., Any], *arguments: Any) -> tuple[Jaxpr, list[Any], Any]:
     """A jaxpr, the values it closed over (which become its first inputs), and the tree of its outputs."""
-    closed, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
+    with tracing_program():
+        closed, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
     jaxpr = closed.jaxpr.replace(constvars=[], invars=[*closed.jaxpr.constvars, *closed.jaxpr.invars])
+    check_sizes(jaxpr, dataclasses.replace(start, key=None))
     return jaxpr, list(closed.consts), jax.tree.structure(shapes)
 
 
-def stage(
-    jaxpr: Jaxpr, inputs: Sequence[Any], key: Any, settings: Settings, native: frozenset[str]
-) -> list[Any]:
-    keys = [] if key is None else [key]
-    return _emulate.bind(*inputs, *keys, jaxpr=jaxpr, has_key=bool(keys), settings=settings, native=native)
+def stage(start: Step, jaxpr: Jaxpr, inputs: Sequence[Any]) -> list[Any]:
+    _define_rules()
+    keys = [] if start.key is None else [start.key]
+    return _emulate.bind(
+        *inputs, *keys, jaxpr=jaxpr, has_key=bool(keys), settings=start.settings, native=start.native
+    )
+
+
+def call(start: Step, function: Callable[..., Any], *arguments: Any) -> Any:
+    """`function(*arguments)`, emulated. The arguments must have their dtypes already."""
+    jaxpr, constants, tree = trace(start, function, *arguments)
+    return jax.tree.unflatten(tree, stage(start, jaxpr, [*constants, *jax.tree.leaves(arguments)]))
 
 
 def _call(function: Callable[..., Any], arguments: Any, key: Any, params: dict[str, Any]) -> Any:
-    """`function(*arguments)`, emulated under the same settings as the program it was made from."""
-    jaxpr, constants, tree = trace(function, *arguments)
-    outputs = stage(
-        jaxpr, [*constants, *jax.tree.leaves(arguments)], key, params["settings"], params["native"]
-    )
-    return jax.tree.unflatten(tree, outputs)
+    """`call`, under the same settings as the program that `function` was made from."""
+    return call(Step(params["settings"], params["native"], key), function, *arguments)
 
 
 def _split_key(operands: Sequence[Any], has_key: bool) -> tuple[list[Any], Any]:
@@ -122,7 +131,7 @@ def _batch(axis: Any, operands: Sequence[Any], axes: Sequence[int | None], **par
     if params["has_key"] and any(at is not None for at in axes):
         # Lane by lane, so that each draws just the random bits that a call of its own would.
         moved = {
-            i: batching.bdim_at_front(x, at, axis.size)
+            i: jnp.moveaxis(x, at, 0)
             for i, (x, at) in enumerate(zip(operands, axes, strict=True))
             if at is not None
         }
@@ -141,13 +150,17 @@ def _batch(axis: Any, operands: Sequence[Any], axes: Sequence[int | None], **par
     return outputs, [0] * len(outputs)
 
 
-# The walker expands JAX's high-level primitives itself.
-_emulate.is_high = lambda *_, **__: False  # type: ignore[method-assign]
-_emulate.def_impl(functools.partial(_run, is_eager=True))
-_emulate.def_effectful_abstract_eval(
-    lambda *_, jaxpr, **__: ([atom.aval.update(weak_type=False) for atom in jaxpr.outvars], jaxpr.effects)
-)
-mlir.register_lowering(_emulate, _lower)
-ad.primitive_jvps[_emulate] = _jvp
-ad.primitive_transposes[_emulate] = _transpose
-batching.fancy_primitive_batchers[_emulate] = _batch
+def _types_and_effects(*_: Any, jaxpr: Jaxpr, **__: Any) -> tuple[list[Any], Any]:
+    return [atom.aval.update(weak_type=False) for atom in jaxpr.outvars], jaxpr.effects
+
+
+@functools.cache
+def _define_rules() -> None:
+    """On first use, so that importing this file cannot fail on a JAX that has changed."""
+    jax_internals.keep_whole(_emulate)
+    jax_internals.define_types_and_effects(_emulate, _types_and_effects)
+    jax_internals.define_batching(_emulate, _batch)
+    _emulate.def_impl(functools.partial(_run, is_eager=True))
+    mlir.register_lowering(_emulate, _lower)
+    ad.primitive_jvps[_emulate] = _jvp
+    ad.primitive_transposes[_emulate] = _transpose

@@ -8,6 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax.extend.core import JaxprEqn
 
+from precisionlab import jax_internals
+from precisionlab.controls import marks
 from precisionlab.controls.plan import Plan, Recipe
 from precisionlab.controls.planner import plan_for
 from precisionlab.controls.settings import Settings
@@ -35,7 +37,8 @@ class Step:
     equations: tuple[JaxprEqn, ...] = ()  # the calls that led here, then the operation itself
 
     def enter(self, equation: JaxprEqn, index: int) -> Self:
-        return type(self)(self.settings, self.native, fold(self.key, index), (*self.equations, equation))
+        settings = marks.apply(jax_internals.scope_names(equation), self.settings)
+        return type(self)(settings, self.native, fold(self.key, index), (*self.equations, equation))
 
     def part(self, index: int | jax.Array) -> Self:
         """The same step with fresh randomness, for one iteration or one of several roundings."""
@@ -83,6 +86,4 @@ class Step:
 
     def bind(self, *inputs: Any) -> Any:
         """The operation as JAX itself runs it."""
-        primitive = self.equation.primitive
-        with self.equation.ctx.manager:
-            return primitive.bind(*inputs, **primitive.get_bind_params(self.params))
+        return jax_internals.bind(self.equation, inputs)

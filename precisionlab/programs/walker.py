@@ -8,8 +8,9 @@ from typing import Any
 import jax
 from jax.extend.core import Literal
 
+from precisionlab import jax_internals
 from precisionlab.programs.carriers import carry_as
-from precisionlab.programs.rules.table import is_library_kernel
+from precisionlab.programs.rules.table import check_sizes, is_library_kernel
 from precisionlab.programs.steps import Step
 
 # Primitives that merely call a jaxpr, and the parameter that holds it. Derivatives are taken before
@@ -63,8 +64,9 @@ class Walker(abc.ABC):
         if step.name in _CALLS and not is_library_kernel(step):
             return self.walk(params[_CALLS[step.name]], step, inputs)
         if step.name == "call_hi_primitive":  # newer JAX expands some functions only when it compiles
-            traced: Any = jax.jit(step.bind).trace(*step.input_types)
-            return self.walk(traced.lojax.jaxpr, step, inputs)
+            expanded = jax_internals.expand(jax.jit(step.bind).trace(*step.input_types))
+            check_sizes(expanded.jaxpr, step)
+            return self.walk(expanded, step, inputs)
         if step.name == "emulate":
             inner = dataclasses.replace(step, settings=params["settings"], native=params["native"], key=None)
             if params["has_key"]:

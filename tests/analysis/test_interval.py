@@ -11,6 +11,7 @@ from judges import fractions, hostile, round_fraction
 import precisionlab as pl
 
 
+@pytest.mark.sweep(every=3)
 @pytest.mark.parametrize("fmt", ["fp32", "fp64"])
 @pytest.mark.parametrize("operation", [operator.add, operator.sub, operator.mul, operator.truediv])
 def test_arithmetic_gives_the_tightest_interval(operation, fmt):

@@ -7,6 +7,7 @@ import pytest
 import precisionlab as pl
 
 
+@pytest.mark.sweep(every=3)
 @pytest.mark.parametrize(
     ("fields", "expected"),
     [

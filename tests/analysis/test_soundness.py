@@ -13,6 +13,7 @@ import pytest
 from judges import exact_product, hostile
 
 import precisionlab as pl
+from precisionlab.hardware.devices import DEVICES
 
 ENTRIES = float(os.environ.get("PRECISIONLAB_SOUNDNESS_ENTRIES", 0))
 SIDE, DEPTH = (64, 20) if ENTRIES else (12, 20)
@@ -90,10 +91,38 @@ def check_bracket(a, b, method, **fields):
     return np.isfinite(interval.width).all()
 
 
+@pytest.mark.sweep(every=3)
 @pytest.mark.parametrize(("dtype", "fields"), PLANS, ids=str)
 def test_bounds_hold(dtype, fields):
     shares = [check_bound(a, b, **fields) for a, b in random_products(dtype, fields)]
     assert max(shares) > 0.1  # an infinite bound would hold too
+
+
+# Rows that agree in all but their device and evidence give the same bits, so one stands for all.
+UNITS = {
+    (row.unit, row.operand_fmt, row.accumulator, row.flushes_operands): (device.name, row)
+    for device in DEVICES.values()
+    for row in device.instructions
+}
+
+
+@pytest.mark.sweep(every=12)
+@pytest.mark.parametrize(
+    ("device", "row"),
+    UNITS.values(),
+    ids=[f"{device}-{row.operand_fmt}-{row.accumulator}" for device, row in UNITS.values()],
+)
+def test_every_registered_unit_keeps_its_own_bound(device, row):
+    fmt, rng = row.operand_fmt, np.random.default_rng(7)
+    fields = {"device": device, "accumulator": row.accumulator}
+    fields |= {"precision": "tf32"} if fmt == "tf32" else {"fmt": fmt}
+    assert pl.explain(**fields).recipe.unit == row.unit
+    # The operands are values of the format, so that their own rounding cannot hide the unit's error.
+    pairs = hard_products(fmt.carrier, 7, depth=70)
+    pairs.append((hostile(rng, fmt, (SIDE, 70)), hostile(rng, fmt, (70, SIDE))))
+    pairs.append(tuple(2 ** (x * min(fmt.max_exponent, 14) - 8) for x in pairs[0]))
+    exact = ([pl.round_to(x, fmt, saturate=True).astype(fmt.carrier) for x in pair] for pair in pairs)
+    assert max(check_bound(a, b, **fields) for a, b in exact) > 0.01
 
 
 @pytest.mark.parametrize(("dtype", "method", "fields"), BRACKETS, ids=str)
@@ -102,6 +131,7 @@ def test_brackets_hold(dtype, method, fields):
     assert finite[0]
 
 
+@pytest.mark.sweep(every=3)
 @pytest.mark.parametrize(("side", "depth"), [(3, 0), (6, 1), (1, 100_000)])
 def test_the_shortest_and_longest_sums(side, depth):
     for a, b in hard_products(np.float32, 0, side, depth)[::2]:
@@ -127,6 +157,7 @@ U, ONES = 2.0**-24, padded(fill=1)
 LEVELS = padded(1, U, U, 0, U, 0, 0, 0, U, *[0] * 7, U)
 
 
+@pytest.mark.sweep(every=3)
 @pytest.mark.parametrize(
     ("a", "b", "fields", "share"),
     [

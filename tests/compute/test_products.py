@@ -11,8 +11,8 @@ import pytest
 from judges import MODES, assert_same_bits, exact_product, hostile, mpfr, run_python
 
 import precisionlab as pl
-from precisionlab.compute.shortcut import FEWEST_MULTIPLY_ADDS
 from precisionlab.floats.formats import FORMATS
+from precisionlab.hardware.shortcut import FEWEST_MULTIPLY_ADDS
 
 RNG = np.random.default_rng(3)
 A, B = RNG.standard_normal((4, 21), np.float32), RNG.standard_normal((21, 5), np.float32)
@@ -77,6 +77,7 @@ def test_the_elementwise_kernel(fmt, accumulator, mode, fused, chunk, combine):
         assert_same_bits(pl.matmul(a, b, kernel="elementwise", **fields), expected)
 
 
+@pytest.mark.sweep(every=3)
 @pytest.mark.parametrize(
     ("mode", "accumulator"),
     [*((mode, "fp32") for mode in MODES), ("NearestEven", "bf16"), ("PosInf", "tf32")],
@@ -106,6 +107,7 @@ def test_a_chain_starts_from_plus_zero():
         assert_same_bits(pl.matmul(np.float32([-0.0]), np.float32([1]), rounding=mode), expected)
 
 
+@pytest.mark.sweep(every=2)
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_the_cutile_report(dtype):
     a, b = RNG.random((128, 512)).astype(dtype), RNG.random((512, 128)).astype(dtype)
@@ -115,6 +117,7 @@ def test_the_cutile_report(dtype):
     assert np.all(pl.matmul_error(pl.matmul(a, b, rounding="PosInf"), a, b) > 0)
 
 
+@pytest.mark.sweep(every=2)
 @pytest.mark.parametrize(
     ("precision", "worst", "best"),
     [("tf32x3", 2**-21, 0), ("bf16x3", 2**-15, 2**-22), ("bf16x6", 2**-21, 0), ("bf16x9", 2**-21, 0)],
@@ -129,6 +132,7 @@ def test_split_precisions_recover_the_lost_bits(precision, worst, best):
     )
 
 
+@pytest.mark.sweep(every=6)
 @pytest.mark.parametrize(
     ("a_shape", "b_shape"),
     [
@@ -188,6 +192,7 @@ def test_gradients_pass_straight_through():
     assert jax.grad(jax.grad(lambda x: pl.mul(x, x, rounding="Stochastic", key=jax.random.key(0))))(3.0) == 2
 
 
+@pytest.mark.sweep
 def test_sharded_rows_give_the_same_bits():
     run_python("""
         import jax, numpy as np
@@ -220,6 +225,7 @@ def test_sharded_rows_give_the_same_bits():
     """)
 
 
+@pytest.mark.sweep(every=3)
 @pytest.mark.parametrize(
     "operation",
     [

@@ -41,6 +41,7 @@ def operands(fmt, count=3, size=1500):
     return [a, b, c][:count]
 
 
+@pytest.mark.sweep(every=3)
 @pytest.mark.parametrize(("fmt", "mode"), CASES, ids=str)
 @pytest.mark.parametrize("op", OPERATIONS)
 def test_against_mpfr(op, fmt, mode):

@@ -18,6 +18,7 @@ def test_conversions(name):
     assert_same_bits(pl.round_to(x, fmt, mode, saturate=bool(saturate)), expected, x)
 
 
+@pytest.mark.sweep(every=7)
 @pytest.mark.parametrize(("kind", "suffix"), [("f32", ""), ("f32", "_ftz"), ("f64", "")])
 @pytest.mark.parametrize("mode", ["rn", "rz", "rm", "rp"])
 @pytest.mark.parametrize("op", ARGUMENTS)

@@ -9,7 +9,7 @@ import pytest
 
 import precisionlab as pl
 from precisionlab import widgets
-from precisionlab.course.kit.fields import FIELDS
+from precisionlab.controls.settings import FIELDS
 from precisionlab.course.kit.markup import plain_text
 from precisionlab.course.kit.products import operands
 from precisionlab.course.main_panel.experiment import product_error

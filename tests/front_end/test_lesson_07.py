@@ -7,12 +7,13 @@ from precisionlab.course.tensor_core.experiment import walk_block
 from precisionlab.hardware.devices import DEVICES
 
 
+@pytest.mark.sweep(every=4)
 @pytest.mark.parametrize(
     ("device", "operand_fmt", "accumulator"),
     [("v100", "fp16", "fp16"), ("a100", "tf32", "fp32"), ("h100", "bf16", "fp32"), ("ada", "e4m3", "fp32")],
 )
 def test_the_walk_ends_in_the_bits_of_mma(device, operand_fmt, accumulator):
-    unit, random = DEVICES[device].unit(operand_fmt, accumulator), np.random.default_rng(7)
+    row, random = DEVICES[device].instruction(operand_fmt, accumulator), np.random.default_rng(7)
 
     def numbers(fmt, *shape):
         """Each case has its own scale, from the subnormals to the top, and some zeros."""
@@ -21,9 +22,9 @@ def test_the_walk_ends_in_the_bits_of_mma(device, operand_fmt, accumulator):
         values = (values * (random.random(shape) < 0.8)).astype(fmt.dtype).astype(np.float32)
         return (values.view(np.uint32) >> 23 - fmt.fraction_bits << 23 - fmt.fraction_bits).view(np.float32)
 
-    size, names = unit.adder.products, {"operand_fmt": operand_fmt, "accumulator": accumulator}
-    a, b = numbers(unit.operand_fmt, 300, 1, size), numbers(unit.operand_fmt, 300, size, 1)
-    c = numbers(unit.accumulator, 300, 1, 1)
+    size, names = row.unit.products, {"operand_fmt": operand_fmt, "accumulator": accumulator}
+    a, b = numbers(row.operand_fmt, 300, 1, size), numbers(row.operand_fmt, 300, size, 1)
+    c = numbers(row.accumulator, 300, 1, 1)
     c[::3] = 0
     walked = [
         walk_block(x.ravel(), y.ravel(), z.item(), device=device, **names).result
@@ -35,7 +36,11 @@ def test_the_walk_ends_in_the_bits_of_mma(device, operand_fmt, accumulator):
 
 @pytest.mark.parametrize(
     ("a", "device", "message"),
-    [([0.1], "h100", "not a finite fp16"), ([1] * 5, "v100", "at most 4"), ([1], "xe2", "no blocks")],
+    [
+        ([0.1], "h100", "not a finite fp16"),
+        ([1] * 5, "v100", "at most 4"),
+        ([1], "xe2", "not as a tensor core"),
+    ],
 )
 def test_the_walk_refuses_what_is_not_one_block(a, device, message):
     with pytest.raises(ValueError, match=message):

@@ -19,6 +19,7 @@ def answers_a_control(panel):
     return False
 
 
+@pytest.mark.sweep
 @each_notebook
 def test_runs_and_every_panel_answers_a_control(jupyter_lab, path):
     with jupyter_lab.open(path) as notebook:

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import precisionlab as pl
-from precisionlab import widgets
+from precisionlab import course, widgets
 
 EXAMPLE = widgets.Puzzle(
     judge=lambda x: (pl.round_to(x, "bf16") != x, f"You gave <{x}>."),
@@ -18,7 +18,7 @@ EXAMPLE = widgets.Puzzle(
 
 
 def course_puzzles():
-    modules = pkgutil.walk_packages(widgets.__path__, f"{widgets.__name__}.")
+    modules = pkgutil.walk_packages(course.__path__, f"{course.__name__}.")
     members = (member for module in modules for member in vars(importlib.import_module(module.name)).items())
     return {member: name for name, member in members if isinstance(member, widgets.Puzzle)}
 

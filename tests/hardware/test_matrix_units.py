@@ -1,5 +1,6 @@
 """Matrix instructions and whole products, against recordings of real GPUs."""
 
+import dataclasses
 import os
 from pathlib import Path
 
@@ -8,6 +9,9 @@ import pytest
 from judges import assert_same_bits, hopper
 
 import precisionlab as pl
+from precisionlab.floats.formats import FP16, FP32
+from precisionlab.hardware.devices import DEVICES, Device, Instruction, Vendor
+from precisionlab.hardware.unit import ErrorTerms, MatrixUnit
 
 TILES = [name.removesuffix("/d") for name in hopper() if name.endswith("/d")]
 XLA_SPLIT = {"chunk": 32, "combine": "strided"}
@@ -37,6 +41,7 @@ def test_hopper_fp64_tiles(mode):
     assert_same_bits(pl.mma(a, b, c, device="h100", operand_fmt="fp64", rounding=mode), d)
 
 
+@pytest.mark.sweep(every=6)
 @pytest.mark.skipif(
     not VECTORS, reason="PRECISIONLAB_VECTORS does not name Khattak and Mikaitis's recordings"
 )
@@ -50,6 +55,7 @@ def test_public_recordings(name):
     )
 
 
+@pytest.mark.sweep(every=4)
 @pytest.mark.parametrize(
     ("name", "fields"),
     [
@@ -104,6 +110,37 @@ def test_turing_keeps_one_more_bit_than_volta():
     a, b = [1, 2**-12, 2**-12], [1, 2**-12, 2**-12]
     assert pl.mma(a, b, device="v100", operand_fmt="fp16") == 1
     assert pl.mma(a, b, device="t4", operand_fmt="fp16") == 1 + 2**-23
+
+
+@dataclasses.dataclass(frozen=True)
+class Halving(MatrixUnit):
+    """No real unit is like this one, so no other's bound or bits could pass for its own."""
+
+    description, bias, variants = "a halver", "it halves", ({},)
+
+    def multiply_accumulate(self, a, b, start, operand_fmt, result, key):
+        return start + (a[..., None] * b[..., None, :]).sum(0) / 2
+
+    def error_terms(self, size, operand_fmt, result):
+        return ErrorTerms(0 * size.terms + 0.5, 0, 0, 0, is_ieee=False)
+
+
+def test_a_new_kind_of_unit_needs_only_a_class_and_a_row(monkeypatch):
+    row = Instruction(FP16, FP32, "assumed", Halving())
+    monkeypatch.setitem(DEVICES, "trial", Device("trial", "Trial", Vendor("Trial"), "cuda", (row,)))
+    a, b = np.random.default_rng(0).integers(1, 99, (2, 8, 8)).astype(np.float16)
+    exact = a.astype(float) @ b
+    assert_same_bits(pl.matmul(a, b, device="trial"), exact / 2)
+    assert pl.error_bound(a, b, device="trial") == pytest.approx(exact / 2)
+    assert "unit is assumed to be a halver" in str(pl.explain(device="trial", fmt="fp16"))
+    # It obeys CUDA's cells of the registry, and yet has none of NVIDIA's habits.
+    assert pl.explain("div", device="trial", framework="jax").division == "ieee"
+    assert pl.identify(a, b, np.float32(exact / 2), progress=False)[0].settings.device == "trial"
+
+
+def test_a_unit_cannot_leave_out_its_bound():
+    with pytest.raises(TypeError, match="error_terms"):
+        type("Lazy", (MatrixUnit,), {"multiply_accumulate": print})()
 
 
 def test_assumed_units_are_fma_chains():

@@ -1,10 +1,12 @@
 """The panel: controls, wired to the experiment and the plot."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Unpack
 
 import numpy as np
 
-from precisionlab.controls.settings import Settings
+from precisionlab.controls.keywords import Keywords
+from precisionlab.controls.settings import Settings, takes_fields
 from precisionlab.course.brackets.experiment import DirectedRuns, directed_runs
 from precisionlab.course.brackets.plot import DirectedPlot
 from precisionlab.course.kit import markup
@@ -15,13 +17,24 @@ from precisionlab.course.kit.products import LENGTHS, dtype_for, operands
 from precisionlab.course.kit.views import Picture, Readout
 
 
-def brackets(settings: Settings | None = None, **fields: Any) -> "Brackets":
-    """A product rounded down and rounded up, around its exact value."""
+@takes_fields
+def brackets(settings: Settings | None = None, **fields: Unpack[Keywords]) -> "Brackets":
+    """A product rounded down and rounded up, around its exact value.
+
+    Args:
+        settings: What it opens on. Any field of `pl.Settings`, as a keyword, goes on top.
+
+    Returns:
+        A `Panel`. Leave it as a cell's last line to show it.
+
+    >>> print(pl.widgets.brackets())
+    NegInf and PosInf miss the exact value in 64 of 64 entries...
+    """
     return Brackets(settings, fields)
 
 
 class Brackets(Panel):
-    def __init__(self, settings: Settings | None, fields: dict[str, Any]) -> None:
+    def __init__(self, settings: Settings | None, fields: Mapping[str, Any]) -> None:
         defaults = {"device": "ada", "fmt": "fp32", "kernel": "tile", "on_ignored": "ignore"}
         super().__init__(settings, fields, defaults)
         self.terms = slider("Terms, K", LENGTHS, 512, "How many products each entry adds up")

@@ -10,6 +10,16 @@ _PALE_BLUE = "#d5e9f6"
 
 
 class DirectedPlot(Plot):
+    """Each entry rounded down and up, around its exact value.
+
+    Args:
+        width, height: The size, in screen pixels.
+
+    >>> from precisionlab.experiments.products import directed_runs, operands
+    >>> plot = pl.plots.DirectedPlot()
+    >>> plot.show(directed_runs(*operands(64), pl.Settings()))
+    """
+
     def __init__(self, width: int = 640, height: int = 280) -> None:
         super().__init__(width, height)
         self.axes = axes = self.add_axes(72, bottom=26, xticks=[], ylabel="relative error")

@@ -1,4 +1,4 @@
-"""The puzzle: a tight bracket around a - b * c."""
+"""The lesson's puzzle, and how an answer is judged."""
 
 from fractions import Fraction
 from typing import Any
@@ -29,6 +29,11 @@ def _judge(answer: Any) -> tuple[bool, str]:
 
 brackets_puzzle = Puzzle(
     _judge,
+    task="""Write a function of a, b and c that returns tight lower and upper ends for a - b * c.
+
+    >>> pl.widgets.brackets_puzzle.check(lambda a, b, c: (a, a)).outcome
+    'wrong'
+    """,
     hint="To make a - b*c as small as it can be, which way must b*c be rounded?",
     solution="""
         def answer(a, b, c):

@@ -1,9 +1,11 @@
 """The panel: controls, wired to the experiment and the plot."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Unpack
 
 from precisionlab.controls.isa import ISAS
-from precisionlab.controls.settings import Settings
+from precisionlab.controls.keywords import Keywords
+from precisionlab.controls.settings import Settings, takes_fields
 from precisionlab.course.builds.experiment import BUILDS, TF32_ALLOWED, BuildSurvey, survey_builds
 from precisionlab.course.builds.plot import BuildPlot
 from precisionlab.course.kit import markup
@@ -20,13 +22,24 @@ _KERNELS = {
 }
 
 
-def builds(settings: Settings | None = None, **fields: Any) -> "Builds":
-    """Intel GPUs against builds of oneDNN: which kernel runs, and with what error."""
+@takes_fields
+def builds(settings: Settings | None = None, **fields: Unpack[Keywords]) -> "Builds":
+    """Intel GPUs against builds of oneDNN: which kernel runs, and with what error.
+
+    Args:
+        settings: What it opens on. Any field of `pl.Settings`, as a keyword, goes on top.
+
+    Returns:
+        A `Panel`. Leave it as a cell's last line to show it.
+
+    >>> print(pl.widgets.builds())
+    Built for ALL, the library gives xe3p the generic kernel...
+    """
     return Builds(settings, fields)
 
 
 class Builds(Panel):
-    def __init__(self, settings: Settings | None, fields: dict[str, Any]) -> None:
+    def __init__(self, settings: Settings | None, fields: Mapping[str, Any]) -> None:
         super().__init__(settings, fields, defaults={"device": "xe3p", "registry": TF32_ALLOWED})
         self.picture = Picture(BuildPlot(), "The kernel that each GPU gets from each build, and its error.")
         self.plan = Readout(lines=6)

@@ -20,6 +20,16 @@ _FLOOR, _CEILING = 1e-8, 1e-2
 
 
 class BuildPlot(Plot):
+    """The kernel that each Intel GPU gets from each build, and its error.
+
+    Args:
+        width, height: The size, in screen pixels.
+
+    >>> from precisionlab.course.builds.experiment import survey_builds
+    >>> plot = pl.plots.BuildPlot()
+    >>> plot.show(survey_builds(pl.Settings(device="xe3p", precision="tf32")))
+    """
+
     def __init__(self, width: int = 900, height: int = 280) -> None:
         super().__init__(width, height)
         split = round(width * 0.56)

@@ -1,4 +1,4 @@
-"""The puzzle: one build that serves a fleet under every policy."""
+"""The lesson's puzzle, and how an answer is judged."""
 
 from typing import Any
 
@@ -25,6 +25,11 @@ def _judge(answer: Any) -> tuple[bool, str]:
 
 builds_puzzle = Puzzle(
     _judge,
+    task="""Give a dict of "isa" and "max_isa" that keeps four GPUs on their matrix units under every policy.
+
+    >>> pl.widgets.builds_puzzle.check({"isa": "ALL"}).outcome
+    'wrong'
+    """,
     hint="The policies disagree about ALL, so do without it. One of them also asks for consent at run time.",
     solution='answer = {"isa": "XEHPC;XE2;XE3;XE3P", "max_isa": "XE3P"}',
     why="Names mean the same under every policy, and a ceiling at the newest ISA excludes nothing.",

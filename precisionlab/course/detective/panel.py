@@ -1,10 +1,12 @@
 """The panel: controls, wired to the experiment and the plot."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Unpack
 
 import numpy as np
 
-from precisionlab.controls.settings import Settings
+from precisionlab.controls.keywords import Keywords
+from precisionlab.controls.settings import Settings, takes_fields
 from precisionlab.course.detective.experiment import Guess, try_guess
 from precisionlab.course.detective.plot import GuessPlot
 from precisionlab.course.kit import controls, markup
@@ -28,7 +30,7 @@ def score(guess: Guess) -> markup.Html:
 
 
 class Detective(Panel):
-    def __init__(self, settings: Settings | None, fields: dict[str, Any]) -> None:
+    def __init__(self, settings: Settings | None, fields: Mapping[str, Any]) -> None:
         super().__init__(settings, fields, defaults={"device": "cpu", "precision": "tf32"})
         self.recording = controls.dropdown("Recording", RECORDINGS, tip="Which real result to explain")
         self.picture = Picture(
@@ -55,6 +57,17 @@ class Detective(Panel):
         return markup.join(markup.marked("good", "Solved. ") if is_exact else "", score(guess))
 
 
-def detective(settings: Settings | None = None, **fields: Any) -> Detective:
-    """Try settings against a product recorded on an H100, until every bit agrees."""
+@takes_fields
+def detective(settings: Settings | None = None, **fields: Unpack[Keywords]) -> Detective:
+    """Try settings against a product recorded on an H100, until every bit agrees.
+
+    Args:
+        settings: What it opens on. Any field of `pl.Settings`, as a keyword, goes on top.
+
+    Returns:
+        A `Panel`. Leave it as a cell's last line to show it.
+
+    >>> print(pl.widgets.detective(device="h100", chunk=64))
+    ✓ Solved. 16,384 of 16,384 entries have the H100's bits...
+    """
     return Detective(settings, fields)

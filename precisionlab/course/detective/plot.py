@@ -11,6 +11,16 @@ _SAMPLE = slice(None, None, 23)  # few enough to draw quickly, and from every ro
 
 
 class GuessPlot(Plot):
+    """How well a guessed arithmetic predicts the errors of a real GPU.
+
+    Args:
+        width, height: The size, in screen pixels.
+
+    >>> from precisionlab.experiments.recorded import try_guess
+    >>> plot = pl.plots.GuessPlot()
+    >>> plot.show(try_guess("torch_tf32", pl.Settings(precision="tf32", chunk=64)))
+    """
+
     def __init__(self, width: int = 860, height: int = 310) -> None:
         super().__init__(width, height)
         self.axes = axes = self.add_axes(

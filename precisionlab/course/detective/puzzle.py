@@ -1,4 +1,4 @@
-"""The puzzle: the settings behind JAX's recorded product."""
+"""The lesson's puzzle, and how an answer is judged."""
 
 from typing import Any
 
@@ -17,6 +17,11 @@ def _judge(answer: Any) -> tuple[bool, Any]:
 
 detective_puzzle = Puzzle(
     _judge,
+    task="""Give the `pl.Settings` that repeat every bit of JAX's recorded product.
+
+    >>> pl.widgets.detective_puzzle.check(pl.Settings()).outcome
+    'wrong'
+    """,
     hint="Change one control at a time, and keep what matches more. JAX cuts K finer than PyTorch, "
     "and does not add the chunks in order. Or ask pl.identify, and take the settings of its first candidate.",
     solution="""

@@ -1,11 +1,13 @@
 """The panel: controls, wired to the experiment and the plot."""
 
 import math
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Unpack
 
 import numpy as np
 
-from precisionlab.controls.settings import Settings
+from precisionlab.controls.keywords import Keywords
+from precisionlab.controls.settings import Settings, takes_fields
 from precisionlab.course.division.experiment import (
     INTEGERS,
     SAMPLE,
@@ -23,13 +25,24 @@ from precisionlab.course.kit.views import Picture, Readout
 from precisionlab.floats.formats import Format
 
 
-def division(settings: Settings | None = None, **fields: Any) -> "Division":
-    """The numbers for which x / x is not 1, and each step of one such division."""
+@takes_fields
+def division(settings: Settings | None = None, **fields: Unpack[Keywords]) -> "Division":
+    """The numbers for which x / x is not 1, and each step of one such division.
+
+    Args:
+        settings: What it opens on. Any field of `pl.Settings`, as a keyword, goes on top.
+
+    Returns:
+        A `Panel`. Leave it as a cell's last line to show it.
+
+    >>> print(pl.widgets.division(division="ieee"))
+    x / x is not 1 for 0 of the first 200 integers...
+    """
     return Division(settings, fields)
 
 
 class Division(Panel):
-    def __init__(self, settings: Settings | None, fields: dict[str, Any]) -> None:
+    def __init__(self, settings: Settings | None, fields: Mapping[str, Any]) -> None:
         super().__init__(settings, fields, defaults={"division": "reciprocal", "fmt": "fp32"})
         self.x = NumberBox("x", "41")
         self.integers = Picture(QuotientPlot(540, 250), "The integers for which x / x is not 1.")

@@ -10,6 +10,16 @@ _COLUMNS = 25
 
 
 class QuotientPlot(Plot):
+    """A table of the integers, with those marked for which x / x is not 1.
+
+    Args:
+        width, height: The size, in screen pixels.
+
+    >>> from precisionlab.course.division.experiment import self_quotients
+    >>> plot = pl.plots.QuotientPlot()
+    >>> plot.show(self_quotients(41, pl.Settings(division="reciprocal")))
+    """
+
     def __init__(self, width: int = 640, height: int = 200) -> None:
         super().__init__(width, height)
         self.rows, self.columns = np.divmod(np.arange(INTEGERS), _COLUMNS)
@@ -42,6 +52,17 @@ _LOWEST, _HIGHEST = -1.6, 2.2
 
 
 class LandingPlot(Plot):
+    """Where x * (1 / x) lands, among the floats next to 1.
+
+    Args:
+        width, height: The size, in screen pixels.
+
+    >>> from precisionlab.course.division.experiment import landings, self_quotients
+    >>> settings = pl.Settings(division="reciprocal")
+    >>> plot = pl.plots.LandingPlot()
+    >>> plot.show(landings(self_quotients(41, settings), settings))
+    """
+
     def __init__(self, width: int = 370, height: int = 270) -> None:
         super().__init__(width, height)
         axes = self.add_axes(78, 24, 26, xlim=(0.98, 2.02), ylim=(_LOWEST, _HIGHEST))

@@ -1,4 +1,4 @@
-"""The puzzle: an integer that only the real reciprocal gets wrong."""
+"""The lesson's puzzle, and how an answer is judged."""
 
 import numbers
 from typing import Any
@@ -20,6 +20,11 @@ def _judge(answer: Any) -> tuple[bool, str]:
 
 division_puzzle = Puzzle(
     _judge,
+    task="""Find an integer above 1000 whose x / x is 1 with a rounded reciprocal, and less on an H100.
+
+    >>> pl.widgets.division_puzzle.check(1024).outcome
+    'wrong'
+    """,
     hint="Divide np.arange(1001, 2001, dtype=np.float32) by itself both ways, and compare the two results.",
     solution="""
         x = np.arange(1001, 2001, dtype=np.float32)

@@ -19,10 +19,18 @@ FONT_SIZE = 9
 
 
 class Plot:
-    """A figure of `width` by `height` screen pixels. A subclass builds it once and adds `show(result)`.
+    """A figure that redraws only what changed. A subclass builds it once and adds `show(result)`.
 
     Artists marked `live` are painted over a saved background. **Changing any other artist redraws
     the whole figure**, which is correct but several times slower.
+
+    Args:
+        width, height: The size, in screen pixels.
+
+    >>> plot = pl.plots.Plot(200, 100)
+    >>> plot.line(plot.add_axes(), "o").set_data([0.5], [0.5])
+    >>> plot.image().size  # a PIL image, which can be saved; a notebook shows the plot by itself
+    (300, 150)
     """
 
     def __init__(self, width: int = 640, height: int = 280) -> None:

@@ -10,11 +10,10 @@ from typing import Any, NamedTuple
 import ipywidgets
 
 from precisionlab.controls.scope import current, resolve
-from precisionlab.controls.settings import Settings
+from precisionlab.controls.settings import FIELDS, Settings
 from precisionlab.course.kit import markup
 from precisionlab.course.kit.canvas import small_png
 from precisionlab.course.kit.controls import checkbox, dropdown
-from precisionlab.course.kit.fields import FIELDS
 from precisionlab.course.kit.views import Picture, Readout
 
 _STYLE = importlib.resources.files(__package__).joinpath("panel.css").read_text("utf-8")
@@ -29,12 +28,26 @@ class _Binding(NamedTuple):
 class Panel:
     """Controls wired to an experiment. A subclass makes its parts, calls `arrange`, and defines `draw`.
 
-    **Pass `self.settings` to every call.** Callbacks may run on another thread, where scopes are
-    invisible. `defaults` are the panel's own opening values, which yield to whatever the user set.
+    **Pass `self.settings` to every call.** Callbacks may run on another thread, where scopes are invisible.
+
+    Args:
+        settings, fields: What the user asked for, as a whole and as keywords.
+        defaults: The panel's own opening values, which yield to whatever the user set.
+
+    >>> class Third(pl.widgets.Panel):
+    ...     def __init__(self):
+    ...         super().__init__(None, {}, defaults={"fmt": "bf16"})
+    ...         self.arrange(self.setting("fmt"), self.status)
+    ...
+    ...     def draw(self):
+    ...         return pl.round_to(1 / 3, self.settings.fmt)
+    >>> Third()
+    0.333984375
+    Format: bf16
     """
 
     def __init__(
-        self, settings: Settings | None, fields: dict[str, Any], defaults: Mapping[str, Any] | None = None
+        self, settings: Settings | None, fields: Mapping[str, Any], defaults: Mapping[str, Any] | None = None
     ) -> None:
         if settings is None:
             fields = {**(defaults or {}), **current().changed, **fields}
@@ -78,14 +91,15 @@ class Panel:
         """A control for one field of the settings. `kind` may be `controls.toggles` or `controls.slider`."""
         about = FIELDS[field]
         if about.options:
-            values = [_UNSET if each is None else each for each in options or about.options]
-            control = kind(label or about.label, values, tip=about.tip)
+            offered = options or (*[None] * (about.default is None), *about.options)
+            values = [_UNSET if each is None else each for each in offered]
+            control = kind(label or about.label, values, tip=about.meaning)
         else:
-            control = checkbox(label or about.label, tip=about.tip)
+            control = checkbox(label or about.label, tip=about.meaning)
         return self.bind(
             control,
             lambda settings: _UNSET if getattr(settings, field) is None else getattr(settings, field),
-            lambda settings, value: settings.replace(**{field: None if value == _UNSET else value}),
+            lambda settings, value: resolve(settings, {field: None if value == _UNSET else value}),
         )
 
     def bind(

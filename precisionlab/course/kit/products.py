@@ -3,7 +3,6 @@
 import jax
 import numpy as np
 
-from precisionlab.analysis.bounds import unit_roundoff
 from precisionlab.analysis.exact import exact_matmul, matmul_error
 from precisionlab.controls.plan import Plan
 from precisionlab.controls.settings import Settings
@@ -48,8 +47,8 @@ def key_for(settings: Settings) -> jax.Array | None:
 def estimate_caveat(plan: Plan) -> str:
     """Why this plan's rounding errors lean one way, which voids the √K estimate; empty if they do not."""
     recipe = plan.recipe
-    if recipe.tensor_core:
-        return "this matrix unit truncates"
+    if recipe.unit.bias:
+        return recipe.unit.bias
     for target in (recipe.operand, recipe.result):
         if not (target.rounding.is_nearest or target.rounding == Rounding.Stochastic):
             return f"rounding {target.rounding.phrase} is biased"
@@ -63,10 +62,10 @@ def error_estimate(a: np.ndarray, b: np.ndarray, terms: int, plan: Plan) -> np.n
     """
     recipe, a, b = plan.recipe, np.abs(a, dtype=float), np.abs(b, dtype=float)
     words = {1: 1, 3: 2}.get(recipe.passes, 3)
-    in_operands = 0.0 if recipe.operand.fmt.holds(recipe.fmt) else unit_roundoff(recipe.operand) ** words
+    in_operands = 0.0 if recipe.operand.fmt.holds(recipe.fmt) else recipe.operand.unit_roundoff**words
     if recipe.fmt.dtype != recipe.fmt.carrier:
-        in_operands += unit_roundoff(Target(recipe.fmt))
-    return terms**0.5 * unit_roundoff(recipe.result) * (a @ b) + 2 * in_operands * np.sqrt(a**2 @ b**2)
+        in_operands += Target(recipe.fmt).unit_roundoff
+    return terms**0.5 * recipe.result.unit_roundoff * (a @ b) + 2 * in_operands * np.sqrt(a**2 @ b**2)
 
 
 def relative_errors(

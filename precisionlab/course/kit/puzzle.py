@@ -1,6 +1,7 @@
 """Exercises that check themselves."""
 
 import dataclasses
+import inspect
 import textwrap
 from collections.abc import Callable
 from typing import Any, Literal
@@ -29,12 +30,29 @@ class Verdict:
 
 @dataclasses.dataclass(frozen=True)
 class Puzzle:
-    """An exercise that is judged by running the answer, so that every right answer passes."""
+    """An exercise that is judged by running the answer, so that every right answer passes.
 
-    judge: Callable[[Any], tuple[Any, Any]]  # whether an answer is right, and what it was seen to do
+    Args:
+        judge: From an answer to whether it is right, and what it was seen to do.
+        hint: Shown after a wrong answer.
+        solution: Python that defines `answer`, given the names `pl`, `np`, `jax` and `jnp`.
+        why: Shown below the solution.
+        task: What to pass to `check`. It becomes this puzzle's docstring.
+
+    >>> puzzle = pl.widgets.Puzzle(lambda x: (x + 1 == x, f"x + 1 is {x + 1}."), "Go big.", "answer = 1e16")
+    >>> puzzle.check(1e16)
+    ✓ Right. x + 1 is 1e+16.
+    """
+
+    judge: Callable[[Any], tuple[Any, Any]]
     hint: str
-    solution: str  # Python that defines `answer`, given the names `pl`, `np`, `jax` and `jnp`
+    solution: str
     why: str = ""
+    task: str = dataclasses.field(default="", kw_only=True)
+
+    def __post_init__(self) -> None:
+        if self.task:
+            object.__setattr__(self, "__doc__", inspect.cleandoc(self.task))
 
     def check(self, answer: Any = None) -> Verdict:
         """Judge an answer; `None` and `...` stand for none yet. It never raises, so Run All goes on."""

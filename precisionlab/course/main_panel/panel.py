@@ -2,14 +2,16 @@
 
 import dataclasses
 import functools
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Unpack
 
 import ipywidgets
 import numpy as np
 
+from precisionlab.controls.keywords import Keywords
 from precisionlab.controls.plan import Plan, Reason
 from precisionlab.controls.planner import explain
-from precisionlab.controls.settings import Settings
+from precisionlab.controls.settings import Settings, takes_fields
 from precisionlab.course.brackets.experiment import directed_runs
 from precisionlab.course.brackets.panel import of_bracket
 from precisionlab.course.brackets.plot import DirectedPlot
@@ -30,13 +32,26 @@ from precisionlab.course.main_panel.presets import BRACKET, DIVISION, ERROR, Pre
 _WIDTH, _HEIGHT = 620, 262
 
 
-def lab(settings: Settings | None = None, **fields: Any) -> "Lab":
-    """The main panel. It opens on these settings, or, if none were made, on an H100 that may use TF32."""
+@takes_fields
+def lab(settings: Settings | None = None, **fields: Unpack[Keywords]) -> "Lab":
+    """The main panel. It opens on these settings, or, if none were made, on an H100 that may use TF32.
+
+    Args:
+        settings: What it opens on. Any field of `pl.Settings`, as a keyword, goes on top.
+
+    Returns:
+        A `Panel`. Leave it as a cell's last line to show it.
+
+    >>> panel = pl.widgets.lab()
+    >>> panel.controls["Precision"].value = "ieee"
+    >>> panel.settings.precision
+    'ieee'
+    """
     return Lab(settings, fields)
 
 
 class Lab(Panel):
-    def __init__(self, settings: Settings | None, fields: dict[str, Any]) -> None:
+    def __init__(self, settings: Settings | None, fields: Mapping[str, Any]) -> None:
         super().__init__(settings, fields)
         opening = presets.OPENING
         if settings is not None or fields or self.settings.changed:

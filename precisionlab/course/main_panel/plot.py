@@ -9,6 +9,16 @@ from precisionlab.course.main_panel.experiment import ProductError
 
 
 class ErrorPlot(Plot):
+    """Each entry's error, under its proved bound.
+
+    Args:
+        width, height: The size, in screen pixels.
+
+    >>> from precisionlab.experiments.products import operands, product_error
+    >>> plot = pl.plots.ErrorPlot()
+    >>> plot.show(product_error(*operands(64), 64, pl.Settings(precision="tf32")))
+    """
+
     def __init__(self, width: int = 640, height: int = 280) -> None:
         super().__init__(width, height)
         self.axes = axes = self.add_axes(72, bottom=26, yscale="log", xticks=[], ylabel="relative error")

@@ -1,10 +1,12 @@
 """The panel: controls, wired to the experiment and the plot."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Unpack
 
 import numpy as np
 
-from precisionlab.controls.settings import Settings
+from precisionlab.controls.keywords import Keywords
+from precisionlab.controls.settings import Settings, takes_fields
 from precisionlab.course.kit import controls, markup
 from precisionlab.course.kit.panel import Panel
 from precisionlab.course.kit.products import LENGTHS
@@ -21,7 +23,7 @@ from precisionlab.floats.formats import FP32, TF32
 
 
 class IdentityProduct(Panel):
-    def __init__(self, settings: Settings | None, fields: dict[str, Any]) -> None:
+    def __init__(self, settings: Settings | None, fields: Mapping[str, Any]) -> None:
         super().__init__(settings, fields, defaults={"precision": "tf32"})
         stops = {f"{index / POINTS_PER_GAP:.3f}": index for index in range(GAPS * POINTS_PER_GAP + 1)}
         self.position = controls.slider("x, in gaps above 1", stops, 3, "One gap of TF32 is 2^-10 here")
@@ -62,7 +64,7 @@ class IdentityProduct(Panel):
 
 
 class RoundingBias(Panel):
-    def __init__(self, settings: Settings | None, fields: dict[str, Any]) -> None:
+    def __init__(self, settings: Settings | None, fields: Mapping[str, Any]) -> None:
         super().__init__(settings, fields, defaults={"precision": "tf32"})
         self.terms = controls.slider("Terms in a sum", LENGTHS, 64)
         self.ties = controls.checkbox("Half of the data are ties")
@@ -76,11 +78,33 @@ class RoundingBias(Panel):
         return markup.lines("The mean relative error, or bias:", markup.join(*means, separator=" · "))
 
 
-def identity_product(settings: Settings | None = None, **fields: Any) -> IdentityProduct:
-    """Multiply numbers near 1 by the identity, and see how each way of rounding changes them."""
+@takes_fields
+def identity_product(settings: Settings | None = None, **fields: Unpack[Keywords]) -> IdentityProduct:
+    """Multiply numbers near 1 by the identity, and see how each way of rounding changes them.
+
+    Args:
+        settings: What it opens on. Any field of `pl.Settings`, as a keyword, goes on top.
+
+    Returns:
+        A `Panel`. Leave it as a cell's last line to show it.
+
+    >>> print(pl.widgets.identity_product())
+    Your x came back 0.375 of a gap too low...
+    """
     return IdentityProduct(settings, fields)
 
 
-def rounding_bias(settings: Settings | None = None, **fields: Any) -> RoundingBias:
-    """See which ways of rounding to TF32 average out in a long sum."""
+@takes_fields
+def rounding_bias(settings: Settings | None = None, **fields: Unpack[Keywords]) -> RoundingBias:
+    """See which ways of rounding to TF32 average out in a long sum.
+
+    Args:
+        settings: What it opens on. Any field of `pl.Settings`, as a keyword, goes on top.
+
+    Returns:
+        A `Panel`. Leave it as a cell's last line to show it.
+
+    >>> print(pl.widgets.rounding_bias())
+    The mean relative error, or bias:...
+    """
     return RoundingBias(settings, fields)

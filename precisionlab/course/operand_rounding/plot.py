@@ -10,6 +10,16 @@ from precisionlab.floats.modes import Rounding
 
 
 class StaircasePlot(Plot):
+    """x times the identity, against x, with one x marked.
+
+    Args:
+        width, height: The size, in screen pixels.
+
+    >>> from precisionlab.course.operand_rounding.experiment import times_identity
+    >>> plot = pl.plots.StaircasePlot()
+    >>> plot.show(times_identity(pl.Settings(precision="tf32")), 3)
+    """
+
     def __init__(self, width: int = 720, height: int = 280) -> None:
         super().__init__(width, height)
         levels = 1 + TF32.epsilon * np.arange(GAPS + 1)
@@ -31,6 +41,16 @@ class StaircasePlot(Plot):
 
 
 class BiasPlot(Plot):
+    """The errors of many sums, for each way of rounding their operands.
+
+    Args:
+        width, height: The size, in screen pixels.
+
+    >>> from precisionlab.course.operand_rounding.experiment import errors_by_mode
+    >>> plot = pl.plots.BiasPlot()
+    >>> plot.show(errors_by_mode(64, False, pl.Settings(precision="tf32")))
+    """
+
     def __init__(self, width: int = 720, height: int = 240) -> None:
         super().__init__(width, height)
         rows = np.arange(len(MODES))

@@ -1,4 +1,4 @@
-"""The puzzle: three numbers that tell five rounding modes apart."""
+"""The lesson's puzzle, and how an answer is judged."""
 
 from typing import Any
 
@@ -8,6 +8,7 @@ from precisionlab.compute.elementwise import round_to
 from precisionlab.course.kit import markup
 from precisionlab.course.kit.puzzle import Puzzle
 from precisionlab.floats.formats import TF32
+from precisionlab.floats.modes import Rounding
 
 
 def _judge(answer: Any) -> tuple[bool, Any]:
@@ -15,7 +16,7 @@ def _judge(answer: Any) -> tuple[bool, Any]:
     if len(probe) != 3 or not np.isfinite(probe).all():
         return False, "Give three finite numbers."
     suspects: dict[tuple[float, ...], list[str]] = {}
-    modes = ("NearestEven", "NearestAway", "Zero", "PosInf", "NegInf")
+    modes = [mode for mode in Rounding if mode != Rounding.Stochastic]
     for mode in modes:
         suspects.setdefault(tuple(round_to(probe, TF32, mode).tolist()), []).append(mode)
     rows = ((" or ".join(names), markup.code(list(outputs))) for outputs, names in suspects.items())
@@ -25,6 +26,11 @@ def _judge(answer: Any) -> tuple[bool, Any]:
 
 operand_rounding_puzzle = Puzzle(
     _judge,
+    task="""Find three numbers on which five ways of rounding to TF32 all differ.
+
+    >>> pl.widgets.operand_rounding_puzzle.check([1, 2, 3]).outcome
+    'wrong'
+    """,
     hint="From 2048 to 4096, TF32 holds only even numbers, so each odd one is a tie. Try a negative one too.",
     solution="answer = [2049, 2051, -2049]",
     why="Nearest even sends 2049 down and 2051 up, which no other mode does. The other four send both the "

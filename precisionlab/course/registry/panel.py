@@ -1,8 +1,10 @@
 """The panel: controls, wired to the experiment and the plot."""
 
 import functools
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Unpack
 
+from precisionlab.controls.keywords import Keywords
 from precisionlab.controls.registry import (
     CUBLAS_FLAG,
     CUDNN_FLAG,
@@ -13,7 +15,7 @@ from precisionlab.controls.registry import (
     Registry,
     cell_for,
 )
-from precisionlab.controls.settings import Settings
+from precisionlab.controls.settings import Settings, takes_fields
 from precisionlab.course.kit import controls, markup
 from precisionlab.course.kit.panel import Panel
 from precisionlab.course.kit.registry_controls import with_knob, xpu_design
@@ -53,7 +55,7 @@ def _legacy_read(registry: Registry, knob: str) -> markup.Html:
 
 
 class RegistryTree(Panel):
-    def __init__(self, settings: Settings | None, fields: dict[str, Any]) -> None:
+    def __init__(self, settings: Settings | None, fields: Mapping[str, Any]) -> None:
         story = Registry("mkldnn-flag").set(LEVEL, "high").set(GENERIC, "ieee")
         super().__init__(settings, fields, defaults={"registry": story})
         cells = [
@@ -112,6 +114,17 @@ class RegistryTree(Panel):
         return markup.lines(*findings)
 
 
-def registry_tree(settings: Settings | None = None, **fields: Any) -> RegistryTree:
-    """Set PyTorch's precision knobs, and follow each value down to a matmul and a convolution."""
+@takes_fields
+def registry_tree(settings: Settings | None = None, **fields: Unpack[Keywords]) -> RegistryTree:
+    """Set PyTorch's precision knobs, and follow each value down to a matmul and a convolution.
+
+    Args:
+        settings: What it opens on. Any field of `pl.Settings`, as a keyword, goes on top.
+
+    Returns:
+        A `Panel`. Leave it as a cell's last line to show it.
+
+    >>> print(pl.widgets.registry_tree())
+    matmul runs in tf32...
+    """
     return RegistryTree(settings, fields)

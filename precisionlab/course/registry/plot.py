@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from precisionlab.controls.planner import Operation
 from precisionlab.controls.registry import GENERIC, PARENTS, XPU_FLAG, Registry, cell_for, lineage
 from precisionlab.controls.settings import Settings
 from precisionlab.course.kit.canvas import FONT_SIZE, Plot
@@ -9,7 +10,7 @@ from precisionlab.course.kit.palette import BLUE, GREY, INK, VERMILION
 from precisionlab.hardware.devices import DEVICES
 
 _LEAVES = [cell for cell in PARENTS if cell not in PARENTS.values()]
-OPS = ("matmul", "conv")
+OPS: tuple[Operation, ...] = ("matmul", "conv")
 
 
 def _place(cell: str) -> tuple[float, float]:
@@ -27,6 +28,15 @@ def _caption(registry: Registry, cell: str) -> str:
 
 
 class RegistryTreePlot(Plot):
+    """The registry as a tree: what each cell reads, and where that value comes from.
+
+    Args:
+        width, height: The size, in screen pixels.
+
+    >>> plot = pl.plots.RegistryTreePlot()
+    >>> plot.show(pl.Settings(registry=pl.Registry().set("fp32_precision", "tf32")))
+    """
+
     def __init__(self, width: int = 920, height: int = 250) -> None:
         super().__init__(width, height)
         axes = self.add_axes(4, 4, 4, 4, xlim=(-0.55, len(_LEAVES) - 0.45), ylim=(2.75, -0.4))

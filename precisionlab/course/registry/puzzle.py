@@ -1,4 +1,4 @@
-"""The puzzle: TF32 for every matmul and for no convolution."""
+"""The lesson's puzzle, and how an answer is judged."""
 
 import warnings
 from typing import Any
@@ -30,6 +30,11 @@ def _judge(writes: Any) -> tuple[bool, Any]:
 
 registry_puzzle = Puzzle(
     _judge,
+    task="""Give a dict of at most three knobs that allows TF32 in matmuls and not in convolutions.
+
+    >>> pl.widgets.registry_puzzle.check({"fp32_precision": "tf32"}).outcome
+    'wrong'
+    """,
     hint="Both legacy lines wrote leaves, so the root reaches none of these four products. "
     "One of the four is right already.",
     solution="""

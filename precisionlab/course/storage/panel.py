@@ -2,12 +2,14 @@
 
 import functools
 import math
+from collections.abc import Mapping
 from decimal import Context, Decimal
-from typing import Any
+from typing import Any, Unpack
 
 import ipywidgets
 
-from precisionlab.controls.settings import Settings
+from precisionlab.controls.keywords import Keywords
+from precisionlab.controls.settings import Settings, takes_fields
 from precisionlab.course.kit import controls, markup
 from precisionlab.course.kit.panel import Panel
 from precisionlab.course.kit.views import Picture, Readout
@@ -21,7 +23,7 @@ _WIDEST_FIELDS = {"sign": 1, "exponent": FP64.exponent_bits, "fraction": FP64.fr
 
 
 class StoredBits(Panel):
-    def __init__(self, settings: Settings | None, fields: dict[str, Any]) -> None:
+    def __init__(self, settings: Settings | None, fields: Mapping[str, Any]) -> None:
         super().__init__(settings, fields, defaults={"fmt": "fp32"})
         self.box = controls.NumberBox("Number", "0.1")
         # Many bit patterns mean NaN, so the text in the box cannot always say which one was clicked.
@@ -122,6 +124,17 @@ def _row(stored: Stored, is_chosen: bool) -> list[Any]:
     return [markup.tag("b", cell) for cell in cells] if is_chosen else cells
 
 
-def stored_bits(settings: Settings | None = None, **fields: Any) -> StoredBits:
-    """Type a number or click its bits, and see what each format stores."""
+@takes_fields
+def stored_bits(settings: Settings | None = None, **fields: Unpack[Keywords]) -> StoredBits:
+    """Type a number or click its bits, and see what each format stores.
+
+    Args:
+        settings: What it opens on. Any field of `pl.Settings`, as a keyword, goes on top.
+
+    Returns:
+        A `Panel`. Leave it as a cell's last line to show it.
+
+    >>> print(pl.widgets.stored_bits(fmt="bf16"))
+    bf16 stores 0.10009765625...
+    """
     return StoredBits(settings, fields)

@@ -12,6 +12,16 @@ _EDGE = 0.1  # the room beyond the outermost numbers, as a share of the distance
 
 
 class NumberLinePlot(Plot):
+    """A stored number among its neighbours.
+
+    Args:
+        width, height: The size, in screen pixels.
+
+    >>> from precisionlab.course.storage.experiment import store_number
+    >>> plot = pl.plots.NumberLinePlot()
+    >>> plot.show(store_number(0.1, pl.Format(8, 7)))
+    """
+
     def __init__(self, width: int = 920, height: int = 130) -> None:
         super().__init__(width, height)
         axes = self.add_axes(8, 8, 26, 4, xlim=(-_EDGE, 1 + _EDGE), ylim=(-1.4, 1))

@@ -1,4 +1,4 @@
-"""The puzzle: two numbers that tell fp16 from bf16."""
+"""The lesson's puzzle, and how an answer is judged."""
 
 from typing import Any
 
@@ -24,6 +24,11 @@ def _judge(answer: Any) -> tuple[bool, markup.Html]:
 
 storage_puzzle = Puzzle(
     _judge,
+    task="""Find a pair: a number that only fp16 holds, and one that only bf16 holds.
+
+    >>> pl.widgets.storage_puzzle.check((1, 2)).outcome
+    'wrong'
+    """,
     hint="fp16 has three more fraction bits, and bf16 has three more exponent bits. Whole numbers will do.",
     solution="answer = (257, 65536)",
     why="257 needs 9 significant bits, and bf16 has 8. 65536 needs only one, but fp16 ends at 65504.",

@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 from precisionlab.floats.formats import FP32, Format, as_format, stored_exponent
 from precisionlab.floats.modes import Rounding, Target
-from precisionlab.hardware.devices import BlockAdder, MatrixUnit, as_device
+from precisionlab.hardware.devices import Instruction, as_device
+from precisionlab.hardware.tensor_core import TensorCore
 
 TWO = Fraction(2)
 
@@ -30,8 +31,8 @@ class Term(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class BlockWalk:
-    adder: BlockAdder
-    unit: MatrixUnit
+    adder: TensorCore
+    instruction: Instruction
     terms: tuple[Term, ...]  # c, then the exact products
     last_place: int  # the adder counts in units of 2**last_place
     kept: tuple[int, ...]  # the whole units in each term
@@ -48,7 +49,7 @@ class BlockWalk:
     @property
     def error_in_ulps(self) -> float:
         """The result minus the exact value, in gaps between neighbouring numbers of the accumulator."""
-        return float((Fraction(self.result) - self.exact) / _gap(self.exact, self.unit.accumulator))
+        return float((Fraction(self.result) - self.exact) / _gap(self.exact, self.instruction.accumulator))
 
 
 def walk_block(
@@ -62,10 +63,12 @@ def walk_block(
 ) -> BlockWalk:
     """c plus the dot product of a and b, whose entries must be finite numbers of `operand_fmt`."""
     model, fmt, result_fmt = as_device(device), as_format(operand_fmt), as_format(accumulator)
-    if (unit := model.unit(fmt, result_fmt)) is None:
+    if (instruction := model.instruction(fmt, result_fmt)) is None:
         raise ValueError(f"{model.explain_missing_unit(fmt, result_fmt)}.")
-    if (adder := unit.adder) is None:
-        raise ValueError(f"The {fmt} unit of {model.name} is modelled as a plain chain, with no blocks.")
+    if not isinstance(adder := instruction.unit, TensorCore):
+        raise ValueError(
+            f"The {fmt} unit of {model.name} is modelled as {adder.description}, not as a tensor core."
+        )
     if len(a) != len(b) or len(a) > adder.products:
         raise ValueError(f"`a` and `b` must have one length, of at most {adder.products}: one block.")
 
@@ -82,7 +85,7 @@ def walk_block(
     # 4. Add those integers exactly.
     total = sum(kept) * TWO**last_place
     # 5. Round once.
-    return BlockWalk(adder, unit, tuple(terms), last_place, tuple(kept), _round(total, adder.result))
+    return BlockWalk(adder, instruction, tuple(terms), last_place, tuple(kept), _round(total, adder.result))
 
 
 def _gap(x: Fraction | float, fmt: Format) -> Fraction:

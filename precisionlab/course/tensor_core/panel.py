@@ -1,19 +1,21 @@
 """The panel: controls, wired to the experiment and the plot."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Unpack
 
 import numpy as np
 
-from precisionlab.controls.settings import Settings
+from precisionlab.controls.keywords import Keywords
+from precisionlab.controls.settings import Settings, takes_fields
 from precisionlab.course.kit import controls, markup
 from precisionlab.course.kit.panel import Panel
 from precisionlab.course.kit.views import Picture, Readout
 from precisionlab.course.tensor_core.experiment import TWO, BlockWalk, walk_block
 from precisionlab.course.tensor_core.plot import STEPS, BlockPlot, power_of_two
 from precisionlab.floats.formats import E4M3, FP16, FP32
-from precisionlab.hardware.devices import DEVICES
+from precisionlab.hardware.devices import DEVICES, NVIDIA
 
-GPUS = [name for name, device in DEVICES.items() if device.backend == "cuda"]
+GPUS = [name for name, device in DEVICES.items() if device.vendor == NVIDIA]
 STARTS = {"0": 0.0, "just under 1": 1 - 2.0**-24, "1": 1.0, "4": 4.0}
 # The operand format, a and b. The operands are rounded to that format before use.
 PRODUCTS: dict[str, tuple[Any, list[float], list[float]]] = {
@@ -42,7 +44,7 @@ def _narrate(walk: BlockWalk, step: str) -> str:
 
 
 class TensorCore(Panel):
-    def __init__(self, settings: Settings | None, fields: dict[str, Any]) -> None:
+    def __init__(self, settings: Settings | None, fields: Mapping[str, Any]) -> None:
         super().__init__(settings, fields)
         self.step = controls.slider("Step", STEPS, STEPS[-1], "How far the block has got")
         self.products = controls.dropdown("Products", list(PRODUCTS), tip="Which four products are added")
@@ -67,13 +69,17 @@ class TensorCore(Panel):
     def _table_row(self, device: str) -> list[Any]:
         walk, name = self.walk(device), f"{device} ({DEVICES[device].architecture})"
         cells = [name, walk.adder.products, walk.adder.alignment_bits, f"{walk.result:.9f}"]
-        cells += [f"{walk.error_in_ulps:+.2f}", walk.unit.evidence]
+        cells += [f"{walk.error_in_ulps:+.2f}", walk.instruction.evidence]
         return [markup.tag("b", cell) for cell in cells] if device == self.settings.device else cells
 
     def draw(self) -> markup.Html:
         walk, step = self.walk(self.settings.device), self.step.value
         self.picture.show(walk, step)
-        rows = [self._table_row(name) for name in GPUS if DEVICES[name].unit(walk.unit.operand_fmt, FP32)]
+        rows = [
+            self._table_row(name)
+            for name in GPUS
+            if DEVICES[name].instruction(walk.instruction.operand_fmt, FP32)
+        ]
         header = "GPU", "Products in a block", "Places kept", "Result", "Error in ulps", "Model"
         self.table.show(markup.table(rows, header))
         return markup.lines(
@@ -86,6 +92,17 @@ class TensorCore(Panel):
         )
 
 
-def tensor_core(settings: Settings | None = None, **fields: Any) -> TensorCore:
-    """Watch a tensor core align, cut, add and round four products, on each NVIDIA GPU."""
+@takes_fields
+def tensor_core(settings: Settings | None = None, **fields: Unpack[Keywords]) -> TensorCore:
+    """Watch a tensor core align, cut, add and round four products, on each NVIDIA GPU.
+
+    Args:
+        settings: What it opens on. Any field of `pl.Settings`, as a keyword, goes on top.
+
+    Returns:
+        A `Panel`. Leave it as a cell's last line to show it.
+
+    >>> print(pl.widgets.tensor_core(device="v100"))
+    Step 5, round. The sum is rounded toward zero...
+    """
     return TensorCore(settings, fields)

@@ -26,7 +26,15 @@ def _bits(value: Fraction) -> list[tuple[int, int]]:
 
 
 class BlockPlot(Plot):
-    """It has room for four products, and for bits from 2**2 down to 2**-31."""
+    """A tensor core's block as a column sum: up to four products, and bits from 2**2 down to 2**-31.
+
+    Args:
+        width, height: The size, in screen pixels.
+
+    >>> from precisionlab.course.tensor_core.experiment import walk_block
+    >>> plot = pl.plots.BlockPlot()
+    >>> plot.show(walk_block([2**-12] * 4, [2**-12] * 4, 1, device="v100", operand_fmt="fp16"))
+    """
 
     def __init__(self, width: int = 860, height: int = 290) -> None:
         super().__init__(width, height)

@@ -1,4 +1,4 @@
-"""The puzzle: a sum that ends higher from a lower start."""
+"""The lesson's puzzle, and how an answer is judged."""
 
 from typing import Any
 
@@ -20,6 +20,11 @@ def _judge(answer: Any) -> tuple[bool, str]:
 
 tensor_core_puzzle = Puzzle(
     _judge,
+    task="""Give fp16 lists a and b whose products take an H100 higher from just under 1 than from 1.
+
+    >>> pl.widgets.tensor_core_puzzle.check(([1], [1])).outcome
+    'wrong'
+    """,
     hint="Find the bit that an H100 keeps when the largest exponent is -1, and drops when it is 0. "
     "Then count how many of them it takes to climb from just under 1 to the first fp32 number above 1.",
     solution="answer = [2**-13] * 16, [2**-13] * 16",

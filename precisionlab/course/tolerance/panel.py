@@ -1,8 +1,10 @@
 """The panel: controls, wired to the experiment and the plot."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Unpack
 
-from precisionlab.controls.settings import Settings
+from precisionlab.controls.keywords import Keywords
+from precisionlab.controls.settings import Settings, takes_fields
 from precisionlab.course.kit import controls, markup
 from precisionlab.course.kit.panel import Panel
 from precisionlab.course.kit.views import Picture, Readout
@@ -14,7 +16,7 @@ TOLERANCES = {text: float(text) for power in range(-7, -1) for text in (f"1e{pow
 
 
 class Tolerance(Panel):
-    def __init__(self, settings: Settings | None, fields: dict[str, Any]) -> None:
+    def __init__(self, settings: Settings | None, fields: Mapping[str, Any]) -> None:
         super().__init__(settings, fields, defaults={"precision": "ieee"})
         self.tolerance = controls.slider(
             "Tolerance", TOLERANCES, 1e-6, "The relative error that the test allows"
@@ -54,6 +56,17 @@ class Tolerance(Panel):
         )
 
 
-def tolerance(settings: Settings | None = None, **fields: Any) -> Tolerance:
-    """Set a test's tolerance, and see at which K a correct product fails it."""
+@takes_fields
+def tolerance(settings: Settings | None = None, **fields: Unpack[Keywords]) -> Tolerance:
+    """Set a test's tolerance, and see at which K a correct product fails it.
+
+    Args:
+        settings: What it opens on. Any field of `pl.Settings`, as a keyword, goes on top.
+
+    Returns:
+        A `Panel`. Leave it as a cell's last line to show it.
+
+    >>> print(pl.widgets.tolerance())
+    ✗ A correct product fails the test...
+    """
     return Tolerance(settings, fields)

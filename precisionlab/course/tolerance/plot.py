@@ -9,6 +9,16 @@ from precisionlab.course.tolerance.experiment import TERMS, Growth
 
 
 class GrowthPlot(Plot):
+    """Error against K, between a test's tolerance and the proved bound.
+
+    Args:
+        width, height: The size, in screen pixels.
+
+    >>> from precisionlab.course.tolerance.experiment import error_growth
+    >>> plot = pl.plots.GrowthPlot()
+    >>> plot.show(error_growth(pl.Settings()), 1e-6)
+    """
+
     def __init__(self, width: int = 860, height: int = 340) -> None:
         super().__init__(width, height)
         self.axes = axes = self.add_axes(72, xscale="log", yscale="log", ylabel="largest relative error")

@@ -1,4 +1,4 @@
-"""The puzzle: a tolerance that is neither too tight nor too loose."""
+"""The lesson's puzzle, and how an answer is judged."""
 
 from collections.abc import Callable
 from typing import Any
@@ -33,6 +33,11 @@ def _judge(answer: Callable[[np.ndarray, np.ndarray], Any]) -> tuple[bool, str]:
 
 tolerance_puzzle = Puzzle(
     _judge,
+    task="""Write a function of a and b whose tolerance passes correct fp32 products and no faulty one.
+
+    >>> pl.widgets.tolerance_puzzle.check(lambda a, b: 0).outcome
+    'wrong'
+    """,
     hint="Multiply three things: the number of roundings, the unit roundoff, and the size of the terms.",
     solution="""
         def answer(a, b):

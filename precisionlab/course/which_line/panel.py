@@ -1,10 +1,11 @@
 """The panel: controls, wired to the experiment and the plot."""
 
 import functools
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, Unpack
 
-from precisionlab.controls.settings import Settings
+from precisionlab.controls.keywords import Keywords
+from precisionlab.controls.settings import Settings, takes_fields
 from precisionlab.course.kit import markup
 from precisionlab.course.kit.controls import row, slider
 from precisionlab.course.kit.panel import Panel
@@ -13,16 +14,29 @@ from precisionlab.course.which_line.experiment import SHIFTS, shifted
 from precisionlab.course.which_line.plot import ShiftPlot
 
 
+@takes_fields
 def which_line(
-    function: Callable[[Any], Any], data: Any, settings: Settings | None = None, **fields: Any
+    function: Callable[[Any], Any], data: Any, settings: Settings | None = None, **fields: Unpack[Keywords]
 ) -> "WhichLine":
-    """`pl.blame(function)(data + shift)`, with a slider for the shift."""
+    """`pl.blame(function)(data + shift)`, with a slider for the shift.
+
+    Args:
+        function: A JAX function of one array.
+        data: That array, before the shift.
+        settings: What it opens on. Any field of `pl.Settings`, as a keyword, goes on top.
+
+    Returns:
+        A `Panel`. Leave it as a cell's last line to show it.
+
+    >>> print(pl.widgets.which_line(lambda x: x @ x.T, np.linspace(0, 1, 32).reshape(8, 4)))
+    Line 1 causes 100% of the error, most of it in dot_general...
+    """
     return WhichLine(function, data, settings, fields)
 
 
 class WhichLine(Panel):
     def __init__(
-        self, function: Callable[[Any], Any], data: Any, settings: Settings | None, fields: dict[str, Any]
+        self, function: Callable[[Any], Any], data: Any, settings: Settings | None, fields: Mapping[str, Any]
     ) -> None:
         super().__init__(settings, fields, defaults={"fmt": "fp32"})
         self.run = functools.lru_cache(maxsize=16)(functools.partial(shifted, function, data))

@@ -18,6 +18,16 @@ def _entries(result: Any) -> np.ndarray:
 
 
 class ShiftPlot(Plot):
+    """A function's results against float64, and its error as the data moves away from zero.
+
+    Args:
+        width, height: The size, in screen pixels.
+
+    >>> from precisionlab.course.which_line.experiment import shifted
+    >>> plot = pl.plots.ShiftPlot()
+    >>> plot.show(shifted(lambda x: x * x, np.linspace(0, 1, 8), pl.Settings()), 100)
+    """
+
     def __init__(self, width: int = 880, height: int = 250) -> None:
         super().__init__(width, height)
         self.results = self.add_axes(right=width // 2 + 24, xlabel="result in float64", ylabel="computed")

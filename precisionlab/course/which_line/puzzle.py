@@ -1,4 +1,4 @@
-"""The puzzle: a normalisation that survives fp16."""
+"""The lesson's puzzle, and how an answer is judged."""
 
 from typing import Any
 
@@ -27,6 +27,11 @@ def _judge(answer: Any) -> tuple[bool, str]:
 
 which_line_puzzle = Puzzle(
     _judge,
+    task="""Write a function that divides an fp16 x by its root mean square, for small and large entries.
+
+    >>> pl.widgets.which_line_puzzle.check(lambda x: x).outcome
+    'wrong'
+    """,
     hint="Run pl.blame(normalise, fmt='fp16')(loud) and read the flag. The largest fp16 number is 65,504.",
     solution="""
         def answer(x):

@@ -1,6 +1,5 @@
 """Rules for arithmetic, elementary functions and casts."""
 
-import functools
 from typing import Any
 
 import jax
@@ -10,6 +9,7 @@ from jax import lax
 from jax.extend.core import Primitive
 
 from precisionlab.compute.elementwise import apply
+from precisionlab.compute.kernels import kernel
 from precisionlab.floats.bits import flush_subnormals, is_zero, sign_or_special, widen
 from precisionlab.floats.conversion import convert
 from precisionlab.floats.formats import DTYPE_FORMATS, FP64, Format, common_format
@@ -18,7 +18,7 @@ from precisionlab.programs.blocks import entry_by_entry
 from precisionlab.programs.carriers import carry, namespace
 from precisionlab.programs.steps import Step, is_float
 
-_convert = jax.jit(convert, static_argnames="target")
+_convert = kernel(convert)
 
 
 def _key(step: Step) -> Any:
@@ -69,7 +69,7 @@ def polynomial(step: Step, x: Any, *coefficients: Any) -> Any:
     return result
 
 
-@functools.partial(jax.jit, static_argnames=("primitive", "params", "target"))
+@kernel
 def _in_float64(
     *inputs: jax.Array, key: Any, primitive: Primitive, params: tuple, target: Target
 ) -> jax.Array:
@@ -99,7 +99,7 @@ def elementary_along_axis(step: Step, x: Any) -> Any:
     return _in_float64(x, **_options(step))
 
 
-@jax.jit
+@kernel
 def _is_nonzero(x: jax.Array) -> jax.Array:
     return ~is_zero(x)
 

@@ -7,8 +7,9 @@ import numpy as np
 from jax import lax
 
 from precisionlab.controls.registry import Registry
-from precisionlab.controls.settings import CHOICES, Settings
+from precisionlab.controls.settings import FIELDS, Settings
 from precisionlab.floats.formats import DTYPE_FORMATS, FP32, FP64, Format
+from precisionlab.hardware.devices import DEVICES
 
 _PRESET_FORMATS = {"F16": "fp16", "BF16": "bf16", "TF32": "tf32", "F32": "fp32", "F64": "fp64"}
 _LEVELS = (lax.Precision.DEFAULT, lax.Precision.HIGH, lax.Precision.HIGHEST)
@@ -23,8 +24,8 @@ def settings_for(precision: Any, fmt: Format, settings: Settings) -> Settings:
     if isinstance(precision, lax.DotAlgorithmPreset | lax.DotAlgorithm):
         return _for_algorithm(precision, settings)
     level = max(map(_LEVELS.index, precision if isinstance(precision, tuple) else [precision]))
-    if settings.device == "tpu" and fmt == FP32:
-        return settings.replace(precision=("bf16", "bf16x3", "bf16x6")[level])
+    if (precisions := DEVICES[settings.device].vendor.jax_precisions) and fmt == FP32:
+        return settings.replace(precision=precisions[level])
     if _LEVELS[level] == lax.Precision.HIGHEST:
         return settings.replace(precision="ieee")
     return settings.replace(precision=None, registry=Registry(), framework="jax")
@@ -36,7 +37,7 @@ def _for_algorithm(algorithm: Any, settings: Settings) -> Settings:
         left, right, accumulator = (str(DTYPE_FORMATS.get(np.dtype(dtype))) for dtype in types)
         passes = algorithm.num_primitive_operations
     elif algorithm.name.startswith("ANY_F8"):
-        if settings.fmt.bits != 8:
+        if not settings.fmt or settings.fmt.bits != 8:
             raise ValueError(f"{algorithm} takes 8-bit operands, not {settings.fmt}. Cast them first.")
         return settings.replace(
             precision="ieee", accumulator=FP32 if "F32" in algorithm.name else settings.accumulator
@@ -47,8 +48,8 @@ def _for_algorithm(algorithm: Any, settings: Settings) -> Settings:
         )
         passes = int(count[0].removeprefix("X")) if count else 1
 
-    demand = left if passes == 1 else f"{left}x{passes}"
-    if left == right and demand in CHOICES["precision"]:
+    demand: Any = left if passes == 1 else f"{left}x{passes}"
+    if left == right and demand in FIELDS["precision"].options:
         return settings.replace(precision=demand, accumulator=accumulator)
     if left == right and demand in (FP32, FP64):
         return settings.replace(fmt=left, precision="ieee", accumulator=accumulator)

@@ -9,7 +9,7 @@ import numpy as np
 
 from precisionlab.compute.operands import Operand
 from precisionlab.compute.shapes import product_shape
-from precisionlab.floats.formats import DTYPE_FORMATS, common_format
+from precisionlab.floats.formats import DTYPE_FORMATS, FP32, common_format
 from precisionlab.programs.blocks import tile_by_tile
 from precisionlab.programs.rules.entrywise import round_result
 from precisionlab.programs.rules.precision import settings_for
@@ -48,7 +48,7 @@ def check_size(step: Step) -> None:
 def _multiply(op: str, step: Step, a: Any, b: Any) -> Any:
     formats = [DTYPE_FORMATS[x.dtype] for x in filter(is_float, step.input_types)] or [step.target.fmt]
     settings = settings_for(step.params["precision"], common_format(*formats), step.settings)
-    recipe = dataclasses.replace(step, settings=settings).recipe(op, settings.fmt)
+    recipe = dataclasses.replace(step, settings=settings).recipe(op, settings.fmt or FP32)
     return round_result(step.part(1), tile_by_tile(a, b, step.part(0).key, recipe), recipe.result.fmt)
 
 
@@ -56,7 +56,6 @@ def dot_general(step: Step, a: Any, b: Any) -> Any:
     (a_summed, b_summed), (a_batch, b_batch) = step.params["dimension_numbers"]
     a_groups = a_batch, other_axes(a, *a_batch, *a_summed), a_summed
     b_groups = b_batch, b_summed, other_axes(b, *b_batch, *b_summed)
-    check_size(step)
     product = _multiply("matmul", step, group_axes(a, *a_groups), group_axes(b, *b_groups))
     return product.reshape(step.output_types[0].shape)
 
@@ -70,7 +69,6 @@ def convolution(step: Step, image: Any, kernel: Any) -> Any:
     batch_groups, feature_groups = params["batch_group_count"], params["feature_group_count"]
     groups, (channels, *window) = batch_groups * feature_groups, kernel.shape[1:]
     taps = math.prod(window)
-    check_size(step)
 
     geometry = params["window_strides"], params["padding"], params["lhs_dilation"], params["rhs_dilation"]
     patches = windows(image, 0, places, window, *geometry)

@@ -1,6 +1,5 @@
 """Rules that combine many entries: sums and products along axes, pooling, and scatters."""
 
-import functools
 import math
 from typing import Any
 
@@ -10,6 +9,7 @@ import numpy as np
 from jax import lax
 
 from precisionlab.compute.elementwise import apply
+from precisionlab.compute.kernels import kernel
 from precisionlab.controls.plan import Recipe
 from precisionlab.floats.arithmetic import Arithmetic
 from precisionlab.floats.bits import to_carrier, widen
@@ -36,9 +36,9 @@ def reduce_sum(step: Step, x: Any) -> Any:
     return _sum(step, x, step.params["axes"])
 
 
-@functools.partial(jax.jit, static_argnames=("op", "recipe", "reverse"))
+@kernel
 def _running(
-    terms: jax.Array, key: Any, op: str, recipe: Recipe, reverse: bool
+    terms: jax.Array, key: Any, *, op: str, recipe: Recipe, reverse: bool
 ) -> tuple[jax.Array, jax.Array]:
     """The final total along the first axis, and the total after each term."""
     combine = getattr(Arithmetic(common_format(recipe.fmt, recipe.result.fmt), recipe.result), op)
@@ -55,13 +55,17 @@ def _running(
 
 def cumulative(op: str, step: Step, x: Any) -> Any:
     recipe, axis = step.recipe("sum", step.fmt), step.params["axis"]
-    totals = _running(x.swapaxes(0, axis), step.part(0).key, op, recipe, step.params["reverse"])[1]
+    totals = _running(
+        x.swapaxes(0, axis), step.part(0).key, op=op, recipe=recipe, reverse=step.params["reverse"]
+    )[1]
     return round_result(step.part(1), carry(totals).swapaxes(0, axis), recipe.result.fmt)
 
 
 def reduce_prod(step: Step, x: Any) -> Any:
     recipe, axes = step.recipe("sum", step.fmt), sorted(step.params["axes"])
-    total = _running(group_axes(x, axes, other_axes(x, *axes)), step.part(0).key, "mul", recipe, False)[0]
+    total = _running(
+        group_axes(x, axes, other_axes(x, *axes)), step.part(0).key, op="mul", recipe=recipe, reverse=False
+    )[0]
     return round_result(step.part(1), carry(total), recipe.result.fmt).reshape(step.output_types[0].shape)
 
 
@@ -98,30 +102,33 @@ def select_and_gather_add(step: Step, tangents: Any, x: Any) -> Any:
     return xp.pad(tangents.ravel(), (0, 1))[_winners(step, x, step.output_types[0].shape)]
 
 
-@functools.partial(jax.jit, static_argnames=("op", "recipe"))
+@kernel
 def _update_in_order(
-    x: jax.Array, targets: jax.Array, updates: jax.Array, key: Any, op: str, recipe: Recipe
+    x: jax.Array, targets: jax.Array, updates: jax.Array, key: Any, *, op: str, recipe: Recipe
 ) -> jax.Array:
     """Each update is rounded into the array, as by an atomic instruction. One past the end is dropped."""
 
     def update(x: jax.Array, item: Any) -> tuple[jax.Array, None]:
         target, value, index = item
         if op in ("max", "min"):
-            return x.at[target].set(extreme_of(x[target], value, op)), None
+            return x.at[target].set(extreme_of(x[target], value, name=op)), None
         return x.at[target].set(apply(x[target], value, key=fold(key, index), op=op, recipe=recipe)), None
 
     items = targets.ravel(), updates.ravel(), jnp.arange(updates.size)
-    return lax.scan(update, jnp.pad(x.ravel(), (0, 1)), items)[0][:-1].reshape(x.shape)
+    updated, _ = lax.scan(update, jnp.pad(x.ravel(), (0, 1)), items)
+    return updated[:-1].reshape(x.shape)
 
 
 def select_and_scatter_add(step: Step, cotangents: Any, x: Any) -> Any:
     """The backward derivative of a max or min pooling."""
     targets, start = _winners(step, x, cotangents.shape), np.zeros(x.shape, x.dtype)
-    return _update_in_order(start, targets, cotangents, step.key, "add", step.recipe("add", step.fmt))
+    return _update_in_order(
+        start, targets, cotangents, step.key, op="add", recipe=step.recipe("add", step.fmt)
+    )
 
 
-@functools.partial(jax.jit, static_argnames=("shape", "updates_shape", "numbers", "mode"))
-def _targets(indices: jax.Array, shape: tuple, updates_shape: tuple, numbers: Any, mode: Any) -> jax.Array:
+@kernel
+def _targets(indices: jax.Array, *, shape: tuple, updates_shape: tuple, numbers: Any, mode: Any) -> jax.Array:
     """Where each update lands. The transpose of a scatter fetches from there, so let it fetch addresses."""
     size = math.prod(shape)
     fetch = jax.vjp(
@@ -131,5 +138,6 @@ def _targets(indices: jax.Array, shape: tuple, updates_shape: tuple, numbers: An
 
 
 def scatter(op: str, step: Step, x: Any, indices: Any, updates: Any) -> Any:
-    targets = _targets(indices, x.shape, updates.shape, step.params["dimension_numbers"], step.params["mode"])
-    return _update_in_order(x, targets, updates, step.key, op, step.recipe("add", step.fmt))
+    numbers, mode = step.params["dimension_numbers"], step.params["mode"]
+    targets = _targets(indices, shape=x.shape, updates_shape=updates.shape, numbers=numbers, mode=mode)
+    return _update_in_order(x, targets, updates, step.key, op=op, recipe=step.recipe("add", step.fmt))

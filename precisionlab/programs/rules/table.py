@@ -8,9 +8,9 @@ from typing import Any
 import jax.numpy as jnp
 from jax.extend.core import Jaxpr, jaxprs_in_params
 
+from precisionlab.compute.kernels import PREFIX
 from precisionlab.floats.formats import DTYPE_FORMATS
 from precisionlab.programs.carriers import carry
-from precisionlab.programs.locations import is_ours
 from precisionlab.programs.rules import entrywise, ordering, products, reductions
 from precisionlab.programs.rules.movement import move, natively
 from precisionlab.programs.steps import Step, is_float
@@ -88,7 +88,7 @@ RULES: dict[str, Rule] = {
 
 def is_library_kernel(step: Step) -> bool:
     """Whether this is a call of `pl.round_to`, `pl.matmul` or the like, which has its own settings."""
-    return step.name == "jit" and is_ours(step.params["jaxpr"].jaxpr.debug_info.func_filename or "")
+    return step.name == "jit" and step.params["name"].startswith(PREFIX)
 
 
 def rule_for(step: Step) -> Rule:

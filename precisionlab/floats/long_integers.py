@@ -1,6 +1,6 @@
 """Unsigned 128-bit integers, as pairs of 64-bit arrays.
 
-XLA defines a shift by the word's width or more as zero, and a negative unsigned count wraps round
+XLA defines a shift by the integer's width or more as zero, and a negative unsigned count wraps round
 to a huge one. The shifts below lean on both.
 """
 
@@ -30,7 +30,7 @@ def negate(a: Long) -> Long:
 
 
 def multiply(a: jax.Array, b: jax.Array) -> Long:
-    """The product of two words below 2**63."""
+    """The product of two integers below 2**63."""
     a_high, a_low, b_high, b_low = a >> 32, a & 0xFFFFFFFF, b >> 32, b & 0xFFFFFFFF
     middle = a_high * b_low + a_low * b_high
     return add(Long(a_high * b_high, a_low * b_low), Long(middle >> 32, middle << 32))

@@ -2,7 +2,7 @@
 
 Rounding a float64 sum a second time can go wrong only if the sum lands just where the mode changes
 its mind: on a midpoint, or for a directed mode on a number of the format. That is rare. So a few
-terms at a time are rounded in haste, and done again with care only if a sum landed there.
+terms at a time are rounded twice on a guess, and redone exactly only if a sum landed there.
 
 Both ways know nothing of overflow, underflow or NaN, so data that could meet them takes the long way.
 """
@@ -22,7 +22,7 @@ from precisionlab.hardware.loops import chain, in_groups
 # A smaller product could not win back the time that it takes to compile the shortcut.
 FEWEST_MULTIPLY_ADDS = 2**20
 _TERMS_PER_STEP = 16
-# Data with many zeros or few bits lands in doubt at every step. After this many in a row, haste stops.
+# Data with many zeros or few bits lands in doubt at every step. After this many in a row, guessing stops.
 _PATIENCE = 3
 
 
@@ -86,12 +86,14 @@ def fused_chain(a: jax.Array, b: jax.Array, start: jax.Array, arithmetic: Arithm
     def general(a: jax.Array, b: jax.Array, total: jax.Array) -> jax.Array:
         return to_carrier(chain(widen(a), widen(b), widen(total), arithmetic.fma), FP32)
 
-    def with_care(columns: jax.Array, rows: jax.Array, total: jax.Array, _: None = None) -> jax.Array:
+    def redo(columns: jax.Array, rows: jax.Array, total: jax.Array, _: None = None) -> jax.Array:
         if target.rounding in (Rounding.PosInf, Rounding.NegInf):
             return _directed(columns, rows, total, target)
         return general(columns[..., 0], rows[..., 0, :], total)
 
-    def in_haste(columns: jax.Array, rows: jax.Array, state: tuple, _: None) -> tuple[jax.Array, jax.Array]:
+    def guess_first(
+        columns: jax.Array, rows: jax.Array, state: tuple, _: None
+    ) -> tuple[jax.Array, jax.Array]:
         total, doubts = state
         guess = lax.cond(
             doubts < _PATIENCE,
@@ -99,15 +101,15 @@ def fused_chain(a: jax.Array, b: jax.Array, start: jax.Array, arithmetic: Arithm
             lambda: jnp.full_like(total, jnp.nan),
         )
         in_doubt = jnp.isnan(guess.sum())
-        total = lax.cond(in_doubt, lambda: with_care(columns, rows, total), lambda: guess)
+        total = lax.cond(in_doubt, lambda: redo(columns, rows, total), lambda: guess)
         return total, (doubts + 1) * in_doubt
 
     def quick(a: jax.Array, b: jax.Array, start: jax.Array) -> jax.Array:
         groups = in_groups(a, _TERMS_PER_STEP, target.rounding.neutral_zero), in_groups(b, _TERMS_PER_STEP)
-        # A GPU is slow to convert, and must ask the host at every branch, which costs more than haste saves.
+        # A GPU is slow to convert, and asks the host at every branch, which costs more than a guess saves.
         return lax.platform_dependent(
-            cpu=lambda: chain(*groups, (start, jnp.zeros_like(start, jnp.int32, ())), in_haste)[0],
-            default=lambda: chain(widen(groups[0]), widen(groups[1]), start, with_care),
+            cpu=lambda: chain(*groups, (start, jnp.zeros_like(start, jnp.int32, ())), guess_first)[0],
+            default=lambda: chain(widen(groups[0]), widen(groups[1]), start, redo),
         )
 
     in_range = _stays_in_range(a, b, arithmetic.operand_fmt, target.fmt) & is_zero(start).all()

@@ -36,6 +36,11 @@ def compose(*errors: jax.Array | float) -> jax.Array:
     return total
 
 
+def groups_of(size: int, count: jax.Array) -> jax.Array:
+    """How many groups `count` things make. In integers, since XLA would divide by a rounded reciprocal."""
+    return (-(-count.astype(jnp.int64) // size)).astype(jnp.float64)
+
+
 def repeat(error: float, count: jax.Array, most: int) -> jax.Array:
     """(1 + error)**count - 1 by repeated squaring, for counts up to `most`."""
     total, whole = jnp.zeros_like(count), count.astype(jnp.int64)

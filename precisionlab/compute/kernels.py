@@ -1,0 +1,35 @@
+"""Compile our kernels, and keep only the ones that were used lately."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+
+# `emulate` knows a kernel by this start to its name, and leaves its arithmetic alone.
+PREFIX = "precisionlab_"
+# One compilation holds a few megabytes, and `jax.jit` would keep one for every shape that it has ever seen.
+_MOST_KEPT = 96
+
+
+def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`jax.jit`, with every keyword but `key` static."""
+
+    @functools.wraps(function)
+    def call(*inputs: Any, **options: Any) -> Any:
+        arrays = {"key": options.pop("key")} if "key" in options else {}
+        types = tuple((getattr(x, "shape", ()), getattr(x, "dtype", None)) for x in jax.tree.leaves(inputs))
+        return _specialise(function, tuple(sorted(options.items())), types)(*inputs, **arrays)
+
+    return call
+
+
+@functools.lru_cache(maxsize=_MOST_KEPT)
+def _specialise(function: Callable[..., Any], options: tuple, types: tuple) -> Callable[..., Any]:
+    """A function of its own for each of `types`, whose compiled code JAX frees along with it."""
+
+    def specialised(*inputs: Any, **arrays: Any) -> Any:
+        return function(*inputs, **arrays, **dict(options))
+
+    specialised.__name__ = PREFIX + function.__name__
+    return jax.jit(specialised)

@@ -1,0 +1,91 @@
+"""Every use of a part of JAX that JAX does not document, with the reason why nothing documented will do.
+
+All are known to work on the versions in `KNOWN_ON`. Only `emulate` and `blame` depend on them, and none is
+touched on import, so a JAX that changes one costs just those two functions, with a message that says so.
+"""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+
+KNOWN_ON = "0.10.2 to 0.12.2"
+
+
+@contextlib.contextmanager
+def _relying_on(part: str) -> Iterator[None]:
+    try:
+        yield
+    except (AttributeError, ImportError, TypeError) as error:
+        raise RuntimeError(
+            f"pl.emulate and pl.blame rely on JAX's undocumented `{part}`, which has changed in JAX "
+            f"{jax.__version__} ({error}). They are known to work on JAX {KNOWN_ON}: install one of those, "
+            "or a newer precisionlab. The rest of the library is not affected."
+        ) from error
+
+
+def outside_traces() -> contextlib.AbstractContextManager[Any]:
+    """Compute on known values at once, even inside a caller's `jit`.
+
+    Every operation needs this, so it must outlast the undocumented name. The documented one does the
+    same, but also runs the constant parts of a kernel one by one while tracing, and compiles each.
+    """
+    return getattr(jax.core, "eval_context", jax.ensure_compile_time_eval)()
+
+
+@_relying_on("Primitive.is_high")
+def keep_whole(primitive: Any) -> None:
+    """JAX would try to expand a primitive whose jaxpr holds high-level ones. Our walker expands those."""
+    _ = primitive.is_high  # assigning to a name that JAX no longer reads would fail in silence
+    primitive.is_high = lambda *_, **__: False
+
+
+@_relying_on("batching.fancy_primitive_batchers")
+def define_batching(primitive: Any, rule: Callable[..., Any]) -> None:
+    """Unlike a rule in `primitive_batchers`, this one learns the axis's name and size, which `psum` needs."""
+    from jax.interpreters import batching
+
+    batching.fancy_primitive_batchers[primitive] = rule
+
+
+@_relying_on("Primitive.def_effectful_abstract_eval")
+def define_types_and_effects(primitive: Any, rule: Callable[..., Any]) -> None:
+    """With `def_abstract_eval`, a program's printing and callbacks would be pruned as dead code."""
+    primitive.def_effectful_abstract_eval(rule)
+
+
+@_relying_on("Traced.lojax")
+def expand(traced: Any) -> Any:
+    """The jaxpr of ordinary primitives behind a high-level one, which JAX 0.12 makes only as it compiles."""
+    return traced.lojax.jaxpr
+
+
+def bind(equation: Any, inputs: tuple[Any, ...]) -> Any:
+    """Run one equation as `eval_jaxpr` does. Its context holds options that change random bits."""
+    with _relying_on("JaxprEqn.ctx.manager"):
+        context = equation.ctx.manager
+    with _relying_on("Primitive.get_bind_params"):
+        params = equation.primitive.get_bind_params(equation.params)
+    with context:
+        return equation.primitive.bind(*inputs, **params)
+
+
+@_relying_on("Traceback.raw_frames")
+def frames(equation: Any) -> list[tuple[str, int, int]]:
+    """The file, line and function's first line of each call that made an equation, innermost first.
+
+    `source_info_util.summarize` gives one frame, often a library's, and not where its function begins.
+    """
+    if (traceback := equation.source_info.traceback) is None:
+        return []
+    return [
+        (code.co_filename, traceback.code_addr2line(code, instruction), code.co_firstlineno)
+        for code, instruction in zip(*traceback.raw_frames(), strict=True)
+    ]
+
+
+@_relying_on("SourceInfo.name_stack")
+def scope_names(equation: Any) -> str:
+    """The `jax.named_scope`s around an equation, outermost first. They alone follow it through `grad`."""
+    return str(equation.source_info.name_stack)

@@ -1,0 +1,39 @@
+"""Copy the settings' types into the `TypedDict` from which editors and type checkers learn the keywords.
+
+Run it after changing a field of `Settings`. Python's typing cannot derive the one from the other.
+"""
+
+import ast
+from pathlib import Path
+
+CONTROLS = Path(__file__).resolve().parents[1] / "precisionlab" / "controls"
+HEAD = '''"""The settings as keywords. `scripts/write_keywords.py` writes this file from `settings.py`."""
+
+from typing import Literal, TypedDict
+
+from precisionlab.controls.registry import Registry
+from precisionlab.floats.formats import FormatLike
+from precisionlab.floats.modes import RoundingLike
+
+
+class KeywordsBesideFormat(TypedDict, total=False):
+'''
+
+
+def keywords() -> str:
+    tree = ast.parse((CONTROLS / "settings.py").read_text("utf-8"))
+    settings = next(node for node in tree.body if getattr(node, "name", "") == "Settings")
+    lines = {}
+    for field in settings.body:
+        if isinstance(field, ast.AnnAssign):
+            name, meaning = field.target.id, field.value.args[2].value
+            kind = ast.unparse(field.annotation).replace("'", '"')
+            kind = kind.replace("Format", "FormatLike").replace("Rounding", "RoundingLike")
+            lines[name] = f'    {name}: {kind}\n    """{meaning}."""\n'
+    # A function that takes `fmt` by position may not take it among its keywords too.
+    last = f"\n\nclass Keywords(KeywordsBesideFormat, total=False):\n{lines.pop('fmt')}"
+    return HEAD + "".join(lines.values()) + last
+
+
+if __name__ == "__main__":
+    (CONTROLS / "keywords.py").write_text(keywords(), "utf-8")

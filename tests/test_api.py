@@ -1,0 +1,82 @@
+"""What an editor, `help` and a type checker show of the public names."""
+
+import doctest
+import inspect
+import re
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from judges import ROOT
+
+import precisionlab as pl
+from precisionlab.controls.settings import FIELDS
+
+PUBLIC = {
+    f"{module.__name__}.{name}": getattr(module, name)
+    for module in (pl, pl.spirv, pl.testing, pl.plots, pl.widgets)
+    for name in module.__all__
+    if not name.isupper()
+}
+TAKE_SETTINGS = {
+    name: thing
+    for name, thing in PUBLIC.items()
+    if inspect.isfunction(thing) and "settings" in inspect.signature(thing).parameters
+}
+
+
+@pytest.mark.parametrize("name", PUBLIC)
+def test_the_docstring_names_every_parameter_and_its_example_runs(name):
+    thing, text = PUBLIC[name], inspect.getdoc(PUBLIC[name])
+    if inspect.isfunction(thing) or (inspect.isclass(thing) and not issubclass(thing, Exception)):
+        own = set(inspect.signature(thing).parameters) - set(FIELDS if name in TAKE_SETTINGS else ())
+        described = re.findall(r"\w+", " ".join(re.findall(r"^    ([\w, ]+): ", text, re.MULTILINE)))
+        assert {each for each in own if not each.startswith("_")} <= set(described)
+    if inspect.isfunction(thing) and inspect.signature(thing).return_annotation is not None:
+        assert "\nReturns:\n" in text
+    example = doctest.DocTestParser().get_doctest(text, {"pl": pl, "np": np}, name, None, None)
+    failed, attempted = doctest.DocTestRunner(
+        optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
+    ).run(example)
+    assert (failed, attempted > 0) == (0, True)
+
+
+def test_shift_tab_shows_every_setting():
+    assert len(TAKE_SETTINGS) > 25
+    for thing in (pl.Settings, pl.Settings().replace, *TAKE_SETTINGS.values()):
+        parameters = inspect.signature(thing).parameters
+        assert set(FIELDS) <= set(parameters)
+        assert not any(each.kind in (each.VAR_KEYWORD, each.VAR_POSITIONAL) for each in parameters.values())
+    assert inspect.signature(pl.Settings).parameters["device"].default == "h100"
+
+
+SCRIPT = """\
+import numpy as np
+import precisionlab as pl
+
+a = np.ones(3)
+settings = pl.Settings(device="a100", fmt=np.float16, rounding="rp", chunk=8, size_limit=1e15)
+pl.matmul(a, a, settings=settings, precision="tf32", accumulator=settings.accumulator, chunk=None)
+pl.testing.assert_matmul_close(3, a, a, device=settings.device)
+pl.self_division_census(fmt="bf16", division="full")
+pl.widgets.lab(precision="bf16")
+pl.matmul(a, a, precison="tf32")  # wrong
+pl.matmul(a, a, precision="tf33")  # wrong
+pl.matmul(a, a, chunk="x")  # wrong
+pl.matmull  # wrong
+pl.Settings(roundng="rp")  # wrong
+settings.devise  # wrong
+settings.replace(fma="no")  # wrong
+pl.using(rounding="Nearest")  # wrong
+pl.widgets.lab(kernel="tiled")  # wrong
+pl.emulate(len)(a, a)  # wrong
+"""
+
+
+@pytest.mark.sweep
+def test_a_type_checker_catches_just_the_mistakes():
+    command = [sys.executable, "-m", "mypy", "--follow-imports=silent", "-c", SCRIPT]
+    said = subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout
+    wrong = {number for number, line in enumerate(SCRIPT.splitlines(), 1) if line.endswith("# wrong")}
+    assert set(map(int, re.findall(r"^<string>:(\d+): error", said, re.MULTILINE))) == wrong, said

@@ -1,0 +1,44 @@
+"""Users hold copies of released notebooks and scripts. Each file in data/released has those of one release.
+
+A file holds the public names, the notebooks' code cells and the "As Python" scripts. Never edit one.
+"""
+
+import importlib
+import json
+
+import pytest
+from IPython.core.interactiveshell import InteractiveShell
+from judges import DATA
+
+import precisionlab as pl
+
+RELEASES = {path.stem: json.loads(path.read_text("utf-8")) for path in sorted(DATA.glob("released/*.json"))}
+
+
+def each(kind):
+    items = {
+        f"{release}/{name}": item for release in RELEASES for name, item in RELEASES[release][kind].items()
+    }
+    return pytest.mark.parametrize(("name", "item"), items.items(), ids=list(items))
+
+
+@each("names")
+def test_every_public_name_is_still_public(name, item):
+    assert set(item) <= set(importlib.import_module(name.partition("/")[2]).__all__)
+
+
+@each("scripts")
+def test_a_copied_script_prints_what_it_did(name, item, capsys):
+    exec(item["source"], {})
+    assert capsys.readouterr().out == item["prints"]
+
+
+@pytest.mark.sweep(every=10)
+@each("notebooks")
+def test_a_copied_notebook_runs_and_its_panels_draw(name, item, tmp_path):
+    shell = InteractiveShell(ipython_dir=str(tmp_path), user_module=type(json)("notebook"))
+    with pl.using():
+        for source in item:
+            ran = shell.run_cell(source)
+            ran.raise_error()
+            assert getattr(ran.result, "outcome", "ok") not in ("fault", "error"), ran.result
