@@ -85,7 +85,7 @@ def products(device: str, a: np.ndarray, b: np.ndarray) -> Iterator[tuple[str, n
 
 def record(device: str) -> dict[str, np.ndarray]:
     recording = {}
-    for index, ((m, k, n), _) in enumerate(PROBLEMS):
+    for index, ((m, _, n), _) in enumerate(PROBLEMS):
         a, b = corner_operands(index)
         rows, columns = _ends(m, len(a)), _ends(n, b.shape[1])
         whole_a, whole_b = a[np.arange(m) % len(a)], b[:, np.arange(n) % b.shape[1]].copy()

@@ -71,6 +71,7 @@ def test_a_bf16_sum_stops_growing():
     assert pl.add(1, 2**-10, fmt="bf16") == 1
 
 
+@pytest.mark.filterwarnings("ignore:The proved bound would pass")
 def test_the_split_of_a_sum_changes_it():
     x = f32([2**24, 1, 1, 1, 1, -(2**24)])
     results = [pl.sum(x, chunk=chunk) for chunk in (None, 3, 2)]

@@ -101,7 +101,7 @@ def _terms(a: jax.Array, b: jax.Array) -> jax.Array:
 def _size(terms: jax.Array, depth: int, recipe: Recipe, any_order: bool) -> SumSize:
     if any_order:  # one chunk may hold every term, or each term may be a chunk
         return SumSize(terms, terms, terms, depth)
-    chunk = recipe.chunk or max(depth, 1)
+    chunk = max(min(recipe.chunk or depth, depth), 1)
     return SumSize(terms, jnp.minimum(terms, chunk), upward.groups_of(chunk, terms), depth)
 
 
@@ -112,7 +112,7 @@ def summing_terms(terms: jax.Array, depth: int, recipe: Recipe, any_order: bool)
     within, between, underflow = own.relative, chain_error(size.chunks - 1, depth, result), own.underflow
     if any_order:
         # A library may do without the unit, and round each product before it adds.
-        plain = FmaChain(fused=False).error_terms(size, recipe.operand.fmt, result)
+        plain = FmaChain(result.fmt).error_terms(size, recipe.operand.fmt, result)
         underflow = jnp.maximum(underflow, plain.underflow)
         within = jnp.maximum(0 if own.is_ieee else within, result.unit_roundoff)
     elif recipe.combine != "sequential":
@@ -142,7 +142,7 @@ def _bound(a: _Operand, b: _Operand, recipe: Recipe, any_order: bool) -> jax.Arr
     if b.lost is not None:
         operand_error += product(a.given, b.lost)
 
-    relative, floor, hidden_mass, underflow, is_ieee = summing_terms(terms, depth, recipe, any_order)
+    relative, floor, hidden_mass, underflow, largest, is_ieee = summing_terms(terms, depth, recipe, any_order)
     a_words, b_words = ([jnp.where(w == 0, 0, jnp.maximum(w, floor)) for w in x.words] for x in (a, b))
     mass: Any = sum(product(a_words[i], b_words[j]) for i, j in kept) + hidden_mass + underflow
 
@@ -155,7 +155,7 @@ def _bound(a: _Operand, b: _Operand, recipe: Recipe, any_order: bool) -> jax.Arr
         summing = jnp.minimum(summing, result.unit_roundoff * (terms * binade + mass))
 
     bound = (operand_error + summing + underflow + terms * 4 * upward.TINY) * upward.SLACK
-    return jnp.where((mass + summing + underflow) * upward.SLACK <= result.fmt.largest, bound, jnp.inf)
+    return jnp.where((mass + summing + underflow) * upward.SLACK <= largest, bound, jnp.inf)
 
 
 @kernel

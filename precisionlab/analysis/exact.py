@@ -1,5 +1,6 @@
 """The exact product, by integer arithmetic on the host."""
 
+import itertools
 import math
 from fractions import Fraction
 from typing import Any
@@ -83,7 +84,7 @@ def _compute(*arrays: Any) -> np.ndarray:
         if object in (a.dtype, b.dtype):
             exact, exponents = np.matmul(_as_rationals(a), _as_rationals(b)), 0
         else:
-            exact, exponents = as_matrices(_multiply_in_slices, a, b)
+            exact, exponents = as_matrices(_multiply_in_groups, a, b)
         special = np.matmul(a_special, b_special)
         difference = np.frompyfunc(_rounded_difference, 3, 1)
         if observed:
@@ -112,19 +113,42 @@ def _as_rationals(x: np.ndarray) -> np.ndarray:
     return np.asarray(np.frompyfunc(exact_value, 1, 1)(x), object)
 
 
-def _slices(x: np.ndarray, axis: int, width: int) -> tuple[list[np.ndarray], np.ndarray]:
-    """Write x as 2**lowest times the sum of slices[i] * 2**(i * width), with one `lowest` along `axis`."""
+def _places(x: np.ndarray, axis: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """|x| as digits * 2**(offset + lowest), with one `lowest` along `axis`."""
     magnitude = x.view(np.int64) & 2**63 - 1
     field = np.maximum(magnitude >> 52, 1)
     digits = magnitude - (field - 1 << 52)
     lowest_set_bit = field + np.frexp(digits & -digits)[1] - 1
     lowest = np.min(lowest_set_bit, axis, keepdims=True, where=digits != 0, initial=2**12)
-    offset = field - lowest
+    return digits, field - lowest, lowest - 1075
+
+
+def _groups(x: np.ndarray, axis: int) -> list[np.ndarray]:
+    """The rows, or for axis -2 the columns, parted by how many bits they span."""
+    digits, offset, _ = _places(x, axis)
+    spans = np.max(offset, (*range(x.ndim - 2), axis), where=digits != 0, initial=0)
+    kinds = np.frexp(spans // 64)[1]
+    return [np.flatnonzero(kinds == kind) for kind in np.unique(kinds)]
+
+
+def _multiply_in_groups(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The work grows with the widest span of bits, so one outlier must not set it for every row."""
+    shape = (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
+    digits, exponents = np.zeros(shape, object), np.zeros(shape, np.int64)
+    for rows, columns in itertools.product(_groups(a, -1), _groups(b, -2)):
+        block = ..., rows[:, None], columns
+        digits[block], exponents[block] = _multiply_in_slices(a[..., rows, :], b[..., columns])
+    return digits, exponents
+
+
+def _slices(x: np.ndarray, axis: int, width: int) -> tuple[list[np.ndarray], np.ndarray]:
+    """Write x as 2**lowest times the sum of slices[i] * 2**(i * width), with one `lowest` along `axis`."""
+    digits, offset, lowest = _places(x, axis)
     slices = []
     for start in range(0, np.max(offset + 53, where=digits != 0, initial=1), width):
         part = digits << np.clip(offset - start, 0, width) >> np.clip(start - offset, 0, 63)
         slices.append(np.copysign(part & 2**width - 1, x))
-    return slices, lowest - 1075
+    return slices, lowest
 
 
 def _multiply_in_slices(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -2,28 +2,27 @@
 
 import dataclasses
 import html
-import itertools
-import math
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
-from precisionlab.analysis import search
-from precisionlab.analysis.tolerance import compare, describe_worst, read_product
-from precisionlab.compute.elementwise import round_to
-from precisionlab.compute.operands import Operand, storage_format
+from precisionlab.analysis.diagnosis import families, search, verdicts
+from precisionlab.analysis.diagnosis.judgement import Judgement, judge
+from precisionlab.analysis.diagnosis.observation import Observation, observe, read_product
+from precisionlab.analysis.diagnosis.residuals import Residuals
 from precisionlab.controls.planner import plan_for
 from precisionlab.controls.scope import current
 from precisionlab.controls.settings import Settings
-from precisionlab.floats.formats import FP64
 from precisionlab.floats.names import suggests_keywords
-from precisionlab.hardware.devices import DEVICES
+
+# Some thousand arithmetics are tried. One of them may share a few roundings with the result by chance.
+_FEWEST_TELLING = 16
 
 
 @dataclasses.dataclass(frozen=True)
 class Candidate:
-    """`pl.matmul(a, b, settings=settings)` has the observed bits in a share `match` of its entries."""
+    """`pl.matmul(a, b, settings=settings)`, saved as the result was, matches a share `match` of it."""
 
     settings: Settings
     match: float
@@ -39,8 +38,10 @@ class Identification(Sequence[Candidate]):
 
     candidates: tuple[Candidate, ...]
     family: Settings  # the operand format and rounding that come closest
-    within_bound: bool  # whether rounding in that family can explain every entry
+    within_bound: bool  # false if rounding is ruled out
     verdict: str
+    conclusion: Literal["exact", "rounding", "suspect", "bug", "dead"] = "rounding"
+    devices: tuple[str, ...] = ()  # the modelled ones that the bits point to; empty if they do not tell
 
     @property
     def is_exact(self) -> bool:
@@ -66,14 +67,35 @@ class Identification(Sequence[Candidate]):
 
 @suggests_keywords
 def identify(a: Any, b: Any, observed: Any, *, progress: bool = True) -> Identification:
-    """Search devices, formats, operand roundings and cuts of K for the bits of `observed`."""
+    """Find the arithmetic that gives the bits of `observed`, or else say whether rounding can explain it.
+
+    Args:
+        a, b: The operands, as the kernel received them. Random values tell kernels apart best.
+        observed: What it returned for a @ b, in any dtype, or as printed.
+        progress: Whether to show a bar.
+
+    Returns:
+        Candidates, best first, each with `.settings` and `.match`. Print it for the verdict, or read its
+        `.conclusion`: "exact", "rounding", "suspect", "bug" or "dead". `.devices` is empty unless the bits
+        tell devices apart.
+
+    >>> a, b = np.random.default_rng(0).random((2, 64, 64), np.float32)
+    >>> found = pl.identify(a, b, pl.matmul(a, b, precision="tf32", chunk=32), progress=False)
+    >>> found.conclusion, found.devices, found[0].settings.chunk
+    ('exact', ('h100', 'b200'), 32)
+    """
     from tqdm.auto import tqdm  # in a notebook this loads ipywidgets, so it must wait until now
 
     operands = read_product(observed, a, b, current())
-    data = _as_stacks(*operands)
-    families, sample = search.families(storage_format(*operands[1:]), data), data.sample(32, 32)
+    if 0 in (*operands[0].shape, operands[1].shape[-1]):
+        raise ValueError(
+            "The product is empty, so there is nothing to identify. Pass `a` and `b` with entries."
+        )
 
-    with tqdm(total=len(families), leave=False, disable=not progress) as bar:
+    with (
+        np.errstate(all="ignore"),
+        tqdm(desc="Operand formats", total=1, leave=False, disable=not progress) as bar,
+    ):
 
         def counted(items: Sequence[Any], stage: str) -> Iterator[Any]:
             bar.set_description(stage)
@@ -82,75 +104,76 @@ def identify(a: Any, b: Any, observed: Any, *, progress: bool = True) -> Identif
                 yield item
                 bar.update()
 
-        distances = {each: search.distance(each, sample) for each in counted(families, "Operand formats")}
-        scored, unchecked = search.best_matches(distances, data, counted)
-
-    total = data.observed.size
-    candidates = tuple(
-        Candidate(settings, score / total, f"{_describe(group)}: {score} of {total} entries")
-        for score, group in scored
-        for settings in group
-    )
-    if candidates[0].match == 1:
-        family = candidates[0].settings.replace(chunk=None, combine="sequential")
-        return Identification(candidates, family, True, _exact_verdict(candidates, unchecked))
-    return _without_exact_match(candidates, search.closest_first(distances)[0], operands)
+        judgement = judge(data := observe(*operands))
+        trials, unchecked = search.best_matches(list(dict.fromkeys(judgement.to_search)), data, counted)
+        if trials[0].matches == data.observed.size:
+            return _exact(trials, unchecked, judgement, data)
+        return _inexact(trials, judgement, operands[0].shape)
 
 
-def _as_stacks(observed: Operand, a: Operand, b: Operand) -> search.Data:
-    if 0 in (*observed.shape, a.shape[-1]):
-        raise ValueError(
-            "The product is empty, so there is nothing to identify. Pass `a` and `b` with entries."
-        )
-    left, right, result = (np.asarray(x.array) for x in (a, b, observed))
-    left, right, result = (
-        round_to(x, FP64) if x.dtype == object else x.astype(float) for x in (left, right, result)
-    )
-    left, right = np.atleast_2d(left), right[:, None] if right.ndim == 1 else right
-    batch = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
-    left, right = (np.broadcast_to(x, batch + x.shape[-2:]).reshape(-1, *x.shape[-2:]) for x in (left, right))
-    return search.Data(left, right, result.reshape(math.prod(batch), left.shape[1], -1), observed.fmt or FP64)
+def _candidates(trials: list[search.Trial], data: Observation, names_devices: bool) -> tuple[Candidate, ...]:
+    total, has_bits = data.observed.size, data.keeps_fp32
+    candidates = []
+    for matches, group in trials:
+        arithmetic = verdicts.describe(group, has_bits, names_devices and matches == total)
+        text = f"{arithmetic}: {matches} of {total} entries"
+        candidates += [Candidate(settings, matches / total, text) for settings in group]
+    return tuple(candidates)
 
 
-def _describe_operands(settings: Settings) -> str:
-    name = (settings.precision or str(settings.fmt)).upper()
-    return (
-        f"{name}, operands rounded {settings.operand_rounding.phrase}" if settings.operand_rounding else name
-    )
-
-
-def _describe(group: list[Settings]) -> str:
-    settings, plan = group[0], plan_for("matmul", group[0])
-    unit = " or ".join(DEVICES[each.device].architecture for each in group) + " unit"
-    unit = unit if plan.uses_matrix_unit else plan.recipe.unit.description
-    accumulator = f", {settings.accumulator} accumulator" if settings.accumulator else ""
-    cut = f"K in chunks of {settings.chunk}" if settings.chunk else "K in one chain"
-    order = {"pairwise": ", added pairwise", "strided": ", added in strided pairs"}.get(settings.combine, "")
-    return f"{_describe_operands(settings)}, {unit}{accumulator}, {cut}{order}"
-
-
-def _exact_verdict(candidates: tuple[Candidate, ...], unchecked: int) -> str:
-    ties = [text for text, _ in itertools.groupby(str(each) for each in candidates if each.match == 1)]
-    lines = (
-        ties if len(ties) == 1 else ["A tie. These data cannot tell apart:", *(f"  {tie}" for tie in ties)]
-    )
-    if unchecked > 0:
-        lines.append(f"At least {unchecked} more tie on a sample. Random operands would separate them.")
-    return "\n".join(lines)
-
-
-def _without_exact_match(
-    candidates: tuple[Candidate, ...], family: Settings, operands: tuple[Operand, Operand, Operand]
+def _exact(
+    trials: list[search.Trial], unchecked: list[search.Trial], judgement: Judgement, data: Observation
 ) -> Identification:
-    # Older units keep fewer bits, so the oldest one's bound covers the others.
-    plans = (plan_for("matmul", family.replace(device=device)) for device in DEVICES)
-    plan = next((plan for plan in plans if plan.uses_matrix_unit), plan_for("matmul", family))
-    comparison = compare(*operands, plan.recipe)
-    within = bool(comparison.explained.all())
-    conclusion = (
-        "Every entry lies within that family's proved bound, so rounding can explain the result."
-        if within
-        else f"{describe_worst(comparison)} This is not rounding: look for a bug."
+    total, best = data.observed.size, trials[0].group[0]
+    family = best.replace(chunk=None, combine="sequential")
+    ties = [settings for trial in trials if trial.matches == total for settings in trial.group]
+    # An entry that differs from the correctly rounded sum bears the mark of how it was added up.
+    telling = total - data.matches(
+        Residuals(family, data).reference.astype(families.recipe_of(best).result.fmt.dtype)
     )
-    lines = f"No exact match. The closest family is {_describe_operands(family)}.", conclusion
-    return Identification(candidates, family, within, "\n".join([*lines, f"Best attempt: {candidates[0]}"]))
+    is_anywhere = any(not plan_for("matmul", settings).uses_matrix_unit for settings in ties) or any(
+        families.recipe_of(settings).unit == families.recipe_of(settings.replace(device="cpu")).unit
+        for settings in ties
+    )
+    has_bits = data.keeps_fp32
+    tells = has_bits and telling >= _FEWEST_TELLING and not is_anywhere
+    tells &= all(trial.group[0].device in [settings.device for settings in ties] for trial in unchecked)
+
+    candidates = _candidates(trials, data, tells)
+    texts = list(dict.fromkeys(str(each) for each in candidates if each.match == 1))
+    lines = texts if len(texts) == 1 else ["A tie. These data cannot tell apart:", *(f"  {x}" for x in texts)]
+    if unchecked:
+        lines.append(f"At least {len(unchecked)} more tie on a sample.")
+    lines += verdicts.on_saving(data)
+    if not has_bits:
+        lines += [*verdicts.on_formats(judgement), verdicts.on_few_bits(data)]
+    elif telling < _FEWEST_TELLING:
+        lines.append(
+            f"This is weak evidence: {telling} entries differ from the correctly rounded sum, and only "
+            "such entries show how it was added up. A larger product of random operands would show more."
+        )
+    else:
+        source = " Any processor can add this way, so it names no device." if is_anywhere else ""
+        source = " A device that is not modelled may share this arithmetic." if tells else source
+        lines.append(
+            f"This is strong evidence: {telling} entries differ from the correctly rounded sum.{source}"
+        )
+    devices = tuple(dict.fromkeys(settings.device for settings in ties)) if tells else ()
+    return Identification(candidates, family, True, "\n".join(lines), "exact", devices)
+
+
+def _inexact(trials: list[search.Trial], judgement: Judgement, shape: tuple[int, ...]) -> Identification:
+    data, family = judgement.residuals.data, judgement.residuals.family
+    candidates = _candidates(trials, data, names_devices=False)
+    if data.is_dead and judgement.conclusion != "rounding":
+        return Identification(candidates, family, False, verdicts.on_dead_output(judgement.residuals), "dead")
+    lines = [f"No exact match. The closest family is {families.describe(family)}.", *verdicts.on_saving(data)]
+    if judgement.conclusion == "rounding":
+        lines += verdicts.on_rounding(judgement)
+        lines += [] if data.keeps_fp32 else [verdicts.on_few_bits(data)]
+    else:
+        lines += verdicts.on_failure(judgement, shape)
+    lines.append(f"Best attempt: {candidates[0]}")
+    return Identification(
+        candidates, family, judgement.conclusion != "bug", "\n".join(lines), judgement.conclusion
+    )

@@ -35,12 +35,17 @@ def settle(lo: jax.Array, hi: jax.Array) -> Ends:
     return _least(lo), -_least(-hi)
 
 
+def _is_no_number(x: Ends) -> jax.Array:
+    """Where an interval holds no real number: it came from NaN, or is an infinity and nothing else."""
+    return ~((x[0] < jnp.inf) & (x[1] > -jnp.inf))
+
+
 def _at_corners(operation: Callable[..., jax.Array], a: Ends, b: Ends) -> jax.Array:
     # Stacked, the four corners share one copy of the compiled code.
     corners = [jnp.broadcast_arrays(x, y) for x in a for y in b]
     values = operation(*(jnp.stack(side) for side in zip(*corners, strict=True)))
     # An infinite end is a limit that no member reaches, so 0 * inf is 0 here.
-    return _least(*jnp.where(jnp.isnan(values), 0, values))
+    return _least(*jnp.where(jnp.isnan(values) & ~_is_no_number(a) & ~_is_no_number(b), 0, values))
 
 
 def _lower_sum(a: Ends, b: Ends, down: Arithmetic) -> jax.Array:
@@ -64,7 +69,11 @@ def _lower_matmul(a: Ends, b: Ends, down: Arithmetic) -> jax.Array:
 
     def product(a: Ends, b: Ends) -> jax.Array:
         columns, rows = [jnp.moveaxis(end, -1, 0) for end in a], [jnp.moveaxis(end, -2, 0) for end in b]
-        return chain(columns, rows, zeros_for(columns[0], rows[0]), multiply_add)
+        # The loop drops every term with a zero in it, which is right only beside a number.
+        is_unknown = _is_no_number(a).any(-1, keepdims=True) | _is_no_number(b).any(-2, keepdims=True)
+        return jnp.where(
+            is_unknown, -jnp.inf, chain(columns, rows, zeros_for(columns[0], rows[0]), multiply_add)
+        )
 
     return as_matrices(product, a, b)
 

@@ -1,7 +1,7 @@
 """Find out what arithmetic a matmul function uses, from its answers to crafted inputs."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -11,9 +11,11 @@ from precisionlab.compute.elementwise import round_to
 from precisionlab.compute.operands import read
 from precisionlab.compute.shapes import product_shape
 from precisionlab.controls.scope import current
-from precisionlab.floats.formats import E4M3, FP32, Format
+from precisionlab.floats.formats import FORMATS, FP32, Format
 from precisionlab.floats.modes import Rounding
 from precisionlab.floats.names import suggests_keywords
+
+_MOST_BITS = 25
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -22,16 +24,24 @@ class Probe:
 
     operand_fmt: Format  # a split precision shows as a format with as many bits as it keeps
     operand_rounding: Rounding | None  # None if operands are not rounded, or by no known mode
-    accumulator_bits: int  # significant bits of the running sum: 24 for fp32
+    # Significant bits of the running sum: 24 for fp32, and 25 for any more. None if the operands or the
+    # result have too little range to show it.
+    accumulator_bits: int | None
     accumulator_truncates: bool
     subnormals_survive: bool
 
     def __repr__(self) -> str:
         rounded = f", rounded {self.operand_rounding.phrase}" if self.operand_rounding else ""
-        manner = "truncates" if self.accumulator_truncates else "rounds"
+        accumulator = (
+            f"{self.accumulator_bits} bits, {'truncates' if self.accumulator_truncates else 'rounds'}"
+        )
+        if self.accumulator_bits is None:
+            accumulator = "not measured, since the crafted sums did not survive these formats"
+        elif self.accumulator_bits == _MOST_BITS:
+            accumulator = f"more than {_MOST_BITS - 1} bits"
         return (
             f"Operands: {self.operand_fmt}{rounded}\n"
-            f"Accumulator: {self.accumulator_bits} bits, {manner}\n"
+            f"Accumulator: {accumulator}\n"
             f"Subnormals: {'survive' if self.subnormals_survive else 'are flushed to zero'}"
         )
 
@@ -57,17 +67,30 @@ class _Subject:
             )
         return np.asarray(result.array).astype(np.float64)
 
-    def echo(self, values: np.ndarray) -> np.ndarray:
-        """Values as they come back from a product with the identity."""
-        padded = np.resize(values, (self.size, self.size))
-        return self.multiply(padded, np.eye(self.size)).ravel()[: values.size].reshape(values.shape)
+    def differences(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """x - y, each as a sum of two terms. A short difference survives a result of few bits."""
+        count = self.size // 2
+        a, b = np.zeros((2, self.size, self.size))
+        a[:, : 2 * count] = np.resize(np.stack([x, -y], -1), (self.size, 2 * count))
+        b[np.arange(2 * count), np.arange(2 * count) // 2] = 1
+        return self.multiply(a, b)[:, :count].ravel()[: x.size].reshape(x.shape)
 
-    def dots(self, pairs: list[tuple[list[float], list[float]]]) -> np.ndarray:
-        """Short dot products, each on its own place of the diagonal."""
+    def dots(self, pairs: list[tuple[list[float], list[float]]], places: Sequence[int] = (0,)) -> np.ndarray:
+        """Short dot products, each on its own place of the diagonal, with its terms at `places` along K."""
         a, b = np.zeros((2, self.size, self.size))
         for index, (row, column) in enumerate(pairs):
-            a[index, : len(row)], b[: len(column), index] = row, column
+            a[index, places], b[places, index] = row, column
         return np.diagonal(self.multiply(a, b))[: len(pairs)]
+
+    def beside_large_term(self, smalls: np.ndarray, sign: float = 1) -> np.ndarray:
+        """±(2**14 + small - 2**14), in three orders, of which one must add the small term to a large one."""
+        halves = 2.0 ** (np.frexp(smalls)[1] // 2)  # factors that even e4m3 holds
+        pairs = [
+            ([sign * 2.0**7, sign * small / half, -sign * 2.0**7], [2.0**7, half, 2.0**7])
+            for small, half in zip(smalls, halves, strict=True)
+        ]
+        places = 0, self.size // 2, self.size - 1
+        return np.stack([self.dots(pairs, places[turn:] + places[:turn]) for turn in range(3)])
 
 
 @suggests_keywords
@@ -94,7 +117,7 @@ def probe(matmul: Callable[[np.ndarray, np.ndarray], Any] = jnp.matmul, *, size:
     product_shape(square, square, current().size_limit)
     subject = _Subject(matmul, int(size))
     fmt = _operand_format(subject)
-    bits = _accumulator_bits(subject)
+    bits = _accumulator_bits(subject, fmt)
     return Probe(
         fmt, _operand_rounding(subject, fmt), bits, _truncates(subject, bits), _keeps_subnormals(subject, fmt)
     )
@@ -108,16 +131,22 @@ def _leading(successes: np.ndarray) -> int:
 def _operand_format(subject: _Subject) -> Format:
     # Row i holds numbers with i + 1 fraction bits. They are random, because two words of a split
     # precision would hold any sparse pattern.
-    scale = 2.0 ** np.arange(1, 24)[:, None]
-    values = 1 + np.floor(np.random.default_rng(0).random((23, 128)) * scale) / scale
-    fraction_bits = _leading(np.all(subject.echo(values) == values, axis=1))
+    last_bit = 2.0 ** -np.arange(1, 24)[:, None]
+    even = 1 + np.floor(np.random.default_rng(0).random((23, 64)) / last_bit / 2) * last_bit * 2
+    fraction_bits = _leading(np.all(subject.differences(even + last_bit, even) == last_bit, axis=1))
     if fraction_bits == 0:
-        raise ValueError("`matmul` does not return 1.5 for 1.5 times 1. Pass a function that computes a @ b.")
+        raise ValueError("`matmul` does not return 0.5 for 1.5 - 1. Pass a function that computes a @ b.")
 
-    powers = [2.0 ** (2**bits - 1) for bits in range(1, 8)]  # the top power of two with 2 to 8 exponent bits
-    exponent_bits = 1 + _leading(subject.dots([([power], [1]) for power in powers]) == powers)
+    # The top power of two with 2 to 8 exponent bits, times the least normal one.
+    powers = [2.0 ** (2**bits - 1) for bits in range(1, 8)]
+    exponent_bits = 1 + _leading(subject.dots([([power], [2 / power]) for power in powers]) == 2)
     fmt = Format(max(exponent_bits, 2), fraction_bits)
-    return E4M3 if fmt == Format(4, 3) and subject.dots([([448], [1])])[0] == 448 else fmt
+    # An OCP format has the numbers of its IEEE namesake, and a binade more in place of infinity.
+    for named in FORMATS.values():
+        is_alike = (named.exponent_bits, named.fraction_bits) == (fmt.exponent_bits, fmt.fraction_bits)
+        if is_alike and subject.dots([([named.largest], [1 / 2])])[0] == named.largest / 2:
+            return named
+    return fmt
 
 
 def _operand_rounding(subject: _Subject, fmt: Format) -> Rounding | None:
@@ -125,7 +154,7 @@ def _operand_rounding(subject: _Subject, fmt: Format) -> Rounding | None:
         return None
     # Quarters of a gap, after even and odd last bits, with both signs, many times over.
     values = np.tile(np.outer([1, -1], 1 + np.arange(8) * fmt.epsilon / 4).astype(np.float32), 64)
-    echoed = subject.echo(values)
+    echoed = np.sign(values) + subject.differences(values, np.sign(values))
     rounded = {mode: round_to(values, fmt, mode) for mode in Rounding if mode != Rounding.Stochastic}
     for mode, expected in rounded.items():
         if np.array_equal(echoed, expected):
@@ -134,28 +163,24 @@ def _operand_rounding(subject: _Subject, fmt: Format) -> Rounding | None:
     return Rounding.Stochastic if is_neighbour.all() and np.any(echoed[:, 8:] != echoed[:, :-8]) else None
 
 
-def _beside_large_term(
-    bits_below: int, factor: float = 1, sign: float = 1
-) -> tuple[list[float], list[float]]:
-    """A dot product ±2**14 * (1 + factor * 2**-bits_below), from operands that even e4m3 holds."""
-    half = (14 - bits_below) // 2
-    return [sign * 2.0**7, sign * factor * 2.0**half], [2.0**7, 2.0 ** (14 - bits_below - half)]
+def _accumulator_bits(subject: _Subject, fmt: Format) -> int | None:
+    smalls = 2.0 ** (14 - np.arange(1, _MOST_BITS))
+    alone = subject.dots([([2.0**7], [2.0**7]), ([2.0**-5], [2.0**-5])])
+    if fmt.largest < 2**7 or alone.tolist() != [2.0**14, smalls[-1]]:
+        return None
+    return 1 + _leading(np.all(subject.beside_large_term(smalls) == smalls, axis=0))
 
 
-def _accumulator_bits(subject: _Subject) -> int:
-    places = np.arange(1, 24)
-    sums = subject.dots([_beside_large_term(place) for place in places.tolist()])
-    return 1 + _leading(sums == 2.0**14 * (1 + 2.0**-places))
-
-
-def _truncates(subject: _Subject, bits: int) -> bool:
+def _truncates(subject: _Subject, bits: int | None) -> bool:
+    if bits is None or bits == _MOST_BITS:
+        return False
     # Three quarters of the last place would round away from zero.
-    sums = subject.dots([_beside_large_term(bits, 1.5, sign) for sign in (1, -1)])
-    return bool(np.all(np.abs(sums) == 2.0**14))
+    small = np.array([1.5 * 2.0 ** (14 - bits)])
+    return all(np.any(subject.beside_large_term(small, sign) == 0) for sign in (1, -1))
 
 
 def _keeps_subnormals(subject: _Subject, fmt: Format) -> bool:
-    pairs = [([fmt.smallest_normal / 2], [2.0])]
-    if fmt.exponent_bits == FP32.exponent_bits:
-        pairs.append(([2.0**-65], [2.0**-65]))  # normal operands, and a subnormal result
+    pairs = [([fmt.smallest_normal / 2], [1 / fmt.smallest_normal])]
+    if fmt.exponent_bits == FP32.exponent_bits and subject.dots([([2.0**-63], [2.0**-63])])[0]:
+        pairs.append(([2.0**-65], [2.0**-65]))  # normal operands, and a result that is subnormal but in range
     return bool(np.all(subject.dots(pairs) != 0))

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from precisionlab.compute.kernels import finished
 from precisionlab.compute.operands import Operand, storage_format
 from precisionlab.controls import scope
 from precisionlab.controls.plan import Plan
@@ -81,7 +82,7 @@ def deliver(result: Any, operands: Sequence[Operand]) -> Any:
         return result
     if not would_narrow and any(isinstance(operand.array, jax.Array) for operand in operands):
         return result if isinstance(result, jax.Array) else jnp.asarray(result)
-    return np.array(result)[()]
+    return np.array(finished(result))[()]
 
 
 def straight_through(emulated: Callable[..., Any], ideal: Callable[..., Any], key: Any, *inputs: Any) -> Any:

@@ -12,6 +12,14 @@ PREFIX = "precisionlab_"
 _MOST_KEPT = 96
 
 
+def finished(result: Any) -> Any:
+    """Wait for a result, so that lack of memory raises. If NumPy read it first, Python would abort."""
+    for array in jax.tree.leaves(result):
+        if isinstance(array, jax.Array) and not isinstance(array, jax.core.Tracer):
+            array.block_until_ready()
+    return result
+
+
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """`jax.jit`, with every keyword but `key` static."""
 
@@ -19,7 +27,7 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     def call(*inputs: Any, **options: Any) -> Any:
         arrays = {"key": options.pop("key")} if "key" in options else {}
         types = tuple((getattr(x, "shape", ()), getattr(x, "dtype", None)) for x in jax.tree.leaves(inputs))
-        return _specialise(function, tuple(sorted(options.items())), types)(*inputs, **arrays)
+        return finished(_specialise(function, tuple(sorted(options.items())), types)(*inputs, **arrays))
 
     return call
 

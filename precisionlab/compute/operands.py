@@ -15,6 +15,8 @@ import numpy as np
 from precisionlab.floats.formats import DTYPE_FORMATS, FP64, Format, common_format
 from precisionlab.floats.rounding import Extended, extend
 
+_LONGEST_EXACT = 100_000  # the decimal exponent of a `Decimal`
+
 
 @dataclasses.dataclass(frozen=True)
 class Operand:
@@ -45,12 +47,19 @@ def exact_value(number: Any) -> Fraction | float:
     """One number as a `Fraction`; infinity and NaN stay floats."""
     if isinstance(number, numbers.Integral | np.bool_):
         return Fraction(int(number))
-    if number != number or abs(number) == math.inf:
-        return float(number)
+    if number != number or number in (0, math.inf, -math.inf):
+        return float(number) or Fraction(0)
+    if isinstance(number, decimal.Decimal) and abs(number.adjusted()) > _LONGEST_EXACT:
+        raise ValueError(
+            f"{number} has too many digits to hold exactly. Keep exponents within ±{_LONGEST_EXACT}."
+        )
     return Fraction(*number.as_integer_ratio())
 
 
 def _extend(number: Any) -> tuple[int, int]:
+    if isinstance(number, decimal.Decimal) and number.is_finite() and number and abs(number.adjusted()) > 400:
+        # Beyond every format all numbers round alike, and this one's fraction could take minutes to build.
+        number = decimal.Decimal("1e400" if number.adjusted() > 0 else "1e-400").copy_sign(number)
     value = exact_value(number)
     if isinstance(value, Fraction) and value:
         return extend(value)
@@ -71,6 +80,8 @@ def read(name: str, value: Any) -> Operand:
     array: Any
     if isinstance(value, jax.Array):
         array, adapts = value, getattr(value, "weak_type", False)
+    elif isinstance(value, list | tuple) and any(_is_foreign(leaf) for leaf in jax.tree.leaves(value)):
+        return _read_mixture(name, value)
     elif isinstance(value, list | tuple) or not hasattr(value, "dtype"):
         array, adapts = _read_python(name, value)
     else:
@@ -92,10 +103,16 @@ def read(name: str, value: Any) -> Operand:
     raise TypeError(f"`{name}` must hold real numbers, not {dtype}. {_remedy(dtype)}")
 
 
-def _remedy(stranger: object) -> str:
+def _remedy(stranger: Any) -> str:
     kind = getattr(stranger, "kind", None) or np.dtype(type(stranger)).kind
     if kind == "c":
         return "Pass the real and imaginary parts of complex numbers separately."
+    if kind == "V" and not getattr(stranger, "names", None) and getattr(stranger, "itemsize", 0) in (1, 2):
+        name = "bfloat16" if stranger.itemsize == 2 else "float8_e4m3fn"
+        return (
+            f"This is probably {name.replace('bfloat16', 'bf16')}, whose name NumPy's files forget. "
+            f"Read it with .view(ml_dtypes.{name}), or with the dtype that it had."
+        )
     return (
         "Convert text with float() first." if kind in "SU" else "Pass a number, a list of them or an array."
     )
@@ -103,19 +120,51 @@ def _remedy(stranger: object) -> str:
 
 def _read_python(name: str, value: Any) -> tuple[Any, bool]:
     leaves = jax.tree.leaves(value)
-    if any(is_tensor(leaf) for leaf in leaves):
-        return _read_python(name, jax.tree.map(lambda x: read(name, x).array if is_tensor(x) else x, value))
+    array = _stack(name, np, value)
+    if array.dtype == np.float64 and any(map(_holds_long_integer, leaves)):
+        array = np.array(value, object)  # NumPy has just rounded one
+    return array, all(type(leaf) in (int, float, bool) for leaf in leaves)
+
+
+def _holds_long_integer(leaf: Any) -> bool:
+    is_integer = isinstance(leaf, numbers.Integral) or (
+        isinstance(leaf, np.ndarray) and leaf.dtype.kind in "iu"
+    )
+    return is_integer and bool(np.any((leaf > 2**53) | (leaf < -(2**53))))
+
+
+def _stack(name: str, library: Any, value: Any, dtype: Any = None) -> Any:
     try:
-        if any(isinstance(leaf, jax.Array) for leaf in leaves):
-            return jnp.asarray(value), False
-        array = np.asarray(value)
+        return library.asarray(value, dtype)
     except ValueError as error:
         raise ValueError(f"`{name}` is ragged. Give every row the same length.") from error
-    if array.dtype == np.float64 and any(
-        isinstance(x, numbers.Integral) and abs(int(x)) > 2**53 for x in leaves
-    ):
-        array = np.array(value, object)  # NumPy has just rounded a big integer
-    return array, all(type(leaf) in (int, float, bool) for leaf in leaves)
+
+
+def _is_foreign(leaf: Any) -> bool:
+    return isinstance(leaf, jax.Array) or is_tensor(leaf)
+
+
+def _read_mixture(name: str, value: Any) -> Operand:
+    """A list with arrays of JAX or PyTorch in it. They lend it their format, and round nothing."""
+    value = jax.tree.map(lambda x: read(name, x).array if is_tensor(x) else x, value)
+    leaves = jax.tree.leaves(value)
+    if not (arrays := [leaf for leaf in leaves if isinstance(leaf, jax.Array)]):
+        return read(name, value)
+    members = [read(name, leaf) for leaf in leaves]
+    fmt = storage_format(*members) if any(each.fmt and not each.adapts for each in members) else None
+    dtype = jnp.result_type(*arrays, *(leaf for leaf in leaves if type(leaf) is float))
+    known = [np.asarray(each.array) for each in members if not isinstance(each.array, jax.core.Tracer)]
+    with np.errstate(all="ignore"):
+        if all(
+            np.array_equal(x.astype(dtype), x, equal_nan=x.dtype != object) for x in known if x.dtype != dtype
+        ):
+            return Operand(name, _stack(name, jnp, value, dtype), fmt or DTYPE_FORMATS.get(dtype))
+    if len(known) == len(members):
+        exact = _read_python(name, jax.tree.map(np.asarray, value))[0]
+    else:
+        with jax.enable_x64(True):
+            exact = _stack(name, jnp, value, np.float64)
+    return Operand(name, exact, fmt or DTYPE_FORMATS.get(dtype))
 
 
 def _read_tensor(name: str, tensor: Any) -> Operand:

@@ -13,7 +13,7 @@ from precisionlab.compute.execution import check_key, make_plan, run, store, str
 from precisionlab.compute.kernels import kernel
 from precisionlab.compute.meshes import sharded_by_rows
 from precisionlab.compute.operands import read
-from precisionlab.compute.shapes import as_matrices, product_shape
+from precisionlab.compute.shapes import as_matrices, check_broadcasts, product_shape
 from precisionlab.compute.splitting import multiply
 from precisionlab.controls.keywords import Keywords
 from precisionlab.controls.plan import IgnoredSettingError, Recipe
@@ -147,7 +147,8 @@ def mma(
     instruction = model.instruction(fmt, result_fmt)
     if instruction is None:
         raise ValueError(
-            f"{model.explain_missing_unit(fmt, result_fmt)}. Choose among those, or use pl.matmul."
+            f"There is no such instruction here: {model.explain_missing_unit(fmt, result_fmt)}. "
+            "Choose another, or use pl.matmul."
         )
     mode = as_rounding(rounding or "NearestEven")
     if rounding is not None and (fmt != FP64 or mode in (Rounding.NearestAway, Rounding.Stochastic)):
@@ -157,11 +158,7 @@ def mma(
         )
     operands = read("a", a), read("b", b), read("c", 0.0 if c is None else c)
     shape = product_shape(operands[0], operands[1], current().size_limit)
-    c_shape = operands[2].shape
-    if len(c_shape) > len(shape) or any(
-        n not in (1, m) for n, m in zip(c_shape[::-1], shape[::-1], strict=False)
-    ):
-        raise ValueError(f"`c` has shape {c_shape}, which must broadcast to that of a @ b, {shape}.")
+    check_broadcasts(operands[2], shape)
     operand = Target(FP32 if fmt == TF32 else fmt, flush_to_zero=instruction.flushes_operands)
     recipe = Recipe(fmt, operand, Target(result_fmt, mode), instruction.unit)
     return run(_mma_kernel, operands, recipe=recipe, shape=shape)

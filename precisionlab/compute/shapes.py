@@ -54,6 +54,14 @@ def check_result_shape(operand: Operand, shape: tuple[int, ...]) -> None:
         )
 
 
+def check_broadcasts(operand: Operand, shape: tuple[int, ...]) -> None:
+    sizes = zip(operand.shape[::-1], shape[::-1], strict=False)
+    if len(operand.shape) > len(shape) or any(size not in (1, wanted) for size, wanted in sizes):
+        raise ValueError(
+            f"`{operand.name}` has shape {operand.shape}, which must broadcast to that of a @ b, {shape}."
+        )
+
+
 def as_matrices(product: Callable[..., Any], a: Any, b: Any, *others: Any) -> Any:
     """Apply `product(a, b, *others)` with vectors taken as a row and a column, and batch ranks made equal.
 

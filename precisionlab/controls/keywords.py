@@ -42,6 +42,8 @@ class KeywordsBesideFormat(TypedDict, total=False):
     """The order in which chunks are added."""
     division: Literal["ieee", "reciprocal", "approx", "full"] | None
     """How a / b is computed."""
+    product_fmt: FormatLike | None
+    """The format to which each product is rounded before it is added."""
     size_limit: float
     """The largest product accepted, in multiply-adds."""
 

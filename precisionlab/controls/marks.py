@@ -5,7 +5,6 @@ number in such a name.
 """
 
 import contextlib
-import functools
 import itertools
 import re
 from typing import Any
@@ -27,7 +26,6 @@ def mark(settings: Settings | None, fields: dict[str, Any]) -> contextlib.Abstra
     return jax.named_scope(f"{_NAME}{number}")
 
 
-@functools.lru_cache(maxsize=1024)
 def apply(names: str, settings: Settings) -> Settings:
     """`settings`, changed by each request that is marked in `names`."""
     for number in re.findall(rf"{_NAME}(\d+)", names):

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from precisionlab.controls.registry import CUDNN_FLAG, XPU_FLAG, Registry, cell_for, lineage
-from precisionlab.floats.formats import FORMATS, FP32, TF32, Format
+from precisionlab.floats.formats import BF16, FORMATS, FP32, TF32, Format
 from precisionlab.hardware.devices import Device
 
 
@@ -11,6 +11,7 @@ class Permission(NamedTuple):
     fmt: Format  # fp32 when nothing narrower is permitted
     set_by_user: bool
     why: str
+    passes: int = 1
 
 
 def permission(registry: Registry, device: Device, op: str, framework: str) -> Permission:
@@ -27,6 +28,12 @@ def permission(registry: Registry, device: Device, op: str, framework: str) -> P
         why = f"{source} = {registry.stored[source]!r}{f' passes down to {path}' if path else ''}{proposed}"
         if value == "none":
             return Permission(FP32, False, f"{why}, but CUDA reads 'bf16' as no permission at all")
+        if value == "bfx9" and device.runs_bfx9:
+            return Permission(
+                BF16, True, f"{why}: nine products of bf16 words, from PyTorch 2.15 on", passes=9
+            )
+        if value == "bfx9":
+            return Permission(FP32, False, f"{why}, but cuBLAS is reported to use it only on Blackwell")
         return Permission(FORMATS.get(value, FP32), True, why)
     if cell.startswith("cudnn") and not registry.stored[CUDNN_FLAG]:
         return Permission(FP32, True, f"{CUDNN_FLAG} = False withdraws cuDNN's TF32")

@@ -86,7 +86,12 @@ def _plan_elementwise(op: str, settings: Settings) -> Plan:
     flush = settings.flush_to_zero
     recipe = Recipe(fmt, Target(fmt, flush_to_zero=flush), Target(result, settings.rounding, flush))
     summary = f"{fmt} operands, rounded {settings.rounding.phrase} in {result}"
-    evidence, reasons = ieee_evidence(settings.device, result), tuple(fpmode_reasons(settings))
+    evidence, reasons = ieee_evidence(settings.device, recipe.result), tuple(fpmode_reasons(settings))
+    if op == "sum":
+        evidence = "assumed"
+        reasons += (
+            Reason("device", "note", "the order of the terms is ours: no library was recorded summing in it"),
+        )
     return Plan(op, settings.device, summary, "elementwise", False, evidence, reasons, recipe)
 
 
@@ -107,6 +112,8 @@ def _choose_division(plan: Plan, settings: Settings) -> Plan:
                 f"{plan.operand_fmt} rounded {settings.rounding.phrase}. Use division='reciprocal' or 'ieee'."
             )
         plan = dataclasses.replace(plan, evidence="recorded" if device.scalars_are_recorded else "assumed")
+    if not settings.division and not device.vendor.is_documented:
+        plan = dataclasses.replace(plan, evidence="assumed")
     if division == "reciprocal":  # a compiler's rewrite into two IEEE operations, not a device's habit
         plan = dataclasses.replace(plan, evidence="published")
     return _extend(plan, [reason], division=division)

@@ -1,9 +1,11 @@
 """Decide how a matrix product runs, noting the reason for each step."""
 
+from typing import Any
+
 from precisionlab.controls import isa
 from precisionlab.controls.permission import permission
 from precisionlab.controls.plan import Plan, Reason, Recipe, Verdict
-from precisionlab.controls.registry import Registry
+from precisionlab.controls.registry import CUBLAS_SUM_FLAGS, FP16_SUMS
 from precisionlab.controls.settings import Settings
 from precisionlab.floats.formats import FORMATS, FP32, FP64, TF32, Format
 from precisionlab.floats.modes import Rounding, Target
@@ -15,9 +17,12 @@ def accumulator_for(settings: Settings, operand_fmt: Format) -> Format:
     return settings.accumulator or (FP32 if operand_fmt.is_narrow else FP64)
 
 
-def ieee_evidence(device: str, fmt: Format) -> Evidence:
+def ieee_evidence(device: str, target: Target) -> Evidence:
     """IEEE 754 is a published model; some devices' fp32 and fp64 instructions were also recorded."""
-    return "recorded" if DEVICES[device].scalars_are_recorded and fmt in (FP32, FP64) else "published"
+    if target.rounding == Rounding.Stochastic or (target.flush_to_zero and target.fmt != FP32):
+        return "assumed"
+    is_instruction = target.fmt in (FP32, FP64) and target.rounding != Rounding.NearestAway
+    return "recorded" if is_instruction and DEVICES[device].scalars_are_recorded else "published"
 
 
 class ProductPlanner:
@@ -26,39 +31,44 @@ class ProductPlanner:
         self.fmt: Format = settings.fmt or FP32
         self.reasons: list[Reason] = []
         self.left_out = ""  # why the build keeps this device from its matrix unit, if it does
-        self.fpmode = {
-            name: value for name, value in settings.changed.items() if name in ("rounding", "flush_to_zero")
-        }
+        changed = settings.changed
+        self.fpmode = {name: changed[name] for name in ("rounding", "flush_to_zero") if name in changed}
+        self.unfused = {name: changed[name] for name in ("fma", "product_fmt") if name in changed}
 
     def say(self, field: str, verdict: Verdict, text: str) -> None:
         self.reasons.append(Reason(field, verdict, text))
 
     def plan(self) -> Plan:
-        settings = self.settings
         self.check_build()
         demanded, passes = self.read_demand()
         kernel = self.choose_kernel(demanded)
-        operand_fmt = self.consult_registry(kernel, demanded)
+        operand_fmt, passes = self.consult_registry(kernel, demanded, passes)
+        self.consult_cublas_flags(kernel, operand_fmt)
+        settings = self.settings
         instruction = self.choose_instruction(operand_fmt) if kernel == "tile" else None
         flush = kernel == "elementwise" and settings.flush_to_zero
         operand_rounding = self.choose_operand_rounding(operand_fmt, passes)
+        accumulator = accumulator_for(settings, operand_fmt)
+        product_fmt = settings.product_fmt or (None if settings.fma else accumulator)
         recipe = Recipe(
             self.fmt,
             Target(
                 operand_fmt, operand_rounding, flush or bool(instruction and instruction.flushes_operands)
             ),
             Target(
-                accumulator_for(settings, operand_fmt),
+                accumulator,
                 settings.rounding if kernel == "elementwise" else Rounding.NearestEven,
                 flush,
             ),
-            instruction.unit if instruction else FmaChain(fused=settings.fma or kernel == "tile"),
+            instruction.unit if instruction else FmaChain(None if kernel == "tile" else product_fmt),
             passes,
         )
         dropped = self.report_fpmode(kernel)
-        evidence = instruction.evidence if instruction else ieee_evidence(self.device.name, recipe.result.fmt)
+        evidence = instruction.evidence if instruction else ieee_evidence(self.device.name, recipe.result)
         # Only plain matrix products were recorded or published, and only for some vendors.
-        is_unknown = not self.device.vendor.products_are_known or self.op != "matmul" or passes > 1
+        is_unknown = not self.device.vendor.is_documented or self.op != "matmul" or passes > 1
+        # With no matrix unit, a library's order is known only where its fp32 product was recorded.
+        is_unknown |= not instruction and (evidence != "recorded" or operand_fmt != FP32)
         if kernel == "tile" and is_unknown:
             evidence = "assumed"
         where = (
@@ -129,20 +139,24 @@ class ProductPlanner:
                 f"kernel='tile' cannot honour precision={self.settings.precision!r}: {missing}. "
                 "Use kernel='auto' to round the operands and multiply them elementwise."
             )
+        if kernel == "tile" and self.settings.product_fmt:
+            raise ValueError(
+                "kernel='tile' rounds no product, so it cannot honour `product_fmt`. Use kernel='auto'."
+            )
         if kernel != "auto":
             what = "the vendor's product" if kernel == "tile" else "acc + a·b, in order of k"
             self.say("kernel", "applied", f"{kernel!r} demands {what}")
             return kernel
-        needs = self.fpmode | ({} if self.settings.fma else {"fma": False})
+        needs = self.fpmode | self.unfused
         if why := missing or (needs and f"only that kernel can honour {_as_keywords(needs)}"):
             self.say("kernel", "note", f"'auto' falls back to elementwise: {why}")
             return "elementwise"
         return "tile"
 
-    def consult_registry(self, kernel: str, demanded: Format | None) -> Format:
+    def consult_registry(self, kernel: str, demanded: Format | None, passes: int) -> tuple[Format, int]:
         settings = self.settings
         permitted = permission(settings.registry, self.device, self.op, settings.framework or "torch")
-        was_written = settings.registry != Registry(settings.registry.xpu)
+        was_written = settings.registry.has_fp32_writes
         chosen, unused = demanded or self.fmt, ""
         if settings.precision is not None:
             unused = f"precision={settings.precision!r} overrides it"
@@ -152,7 +166,7 @@ class ProductPlanner:
             unused = "the elementwise kernel uses no permission" if kernel == "elementwise" else ""
             unused = unused or ("the generic kernel has no matrix unit" if self.left_out else "")
             unused = unused or self.missing_unit(permitted.fmt)
-            chosen = chosen if unused else permitted.fmt
+            chosen, passes = (chosen, passes) if unused else (permitted.fmt, permitted.passes)
 
         text = f"{permitted.why}, but {unused}" if unused else permitted.why
         if permitted.set_by_user and not unused:
@@ -163,7 +177,34 @@ class ProductPlanner:
             )
         elif settings.precision is None and self.fmt == FP32:
             self.say("registry", "note", text)
-        return chosen
+        return chosen, passes
+
+    def consult_cublas_flags(self, kernel: str, operand_fmt: Format) -> None:
+        """PyTorch's permissions for products of 16-bit operands. One of them narrows the accumulator."""
+        settings = self.settings
+        reaches = kernel == "tile" and self.op == "matmul" and self.device.backend == "cuda"
+        for knob, (fmt, default) in CUBLAS_SUM_FLAGS.items():
+            value = settings.registry.get(knob)
+            applies = reaches and self.fmt == operand_fmt == fmt and not settings.accumulator
+            if not applies and value != default:
+                self.say(
+                    "registry",
+                    "ignored",
+                    f"{knob} governs only cuBLAS's {fmt} matmul, with no `accumulator` demanded",
+                )
+            elif applies and knob == FP16_SUMS and value:
+                self.settings = settings.replace(accumulator=fmt)
+                self.say("registry", "applied", f"{knob} = True keeps the running sum in {fmt}")
+            elif applies and value != default:
+                self.say(
+                    "registry", "applied", f"{knob} = False keeps the chunks' sums in fp32, as they are here"
+                )
+            elif applies and value and settings.chunk and settings.framework != "jax":
+                self.say(
+                    "registry",
+                    "note",
+                    f"{knob} lets cuBLAS round the chunks' sums to {fmt}, which is not modelled",
+                )
 
     def choose_instruction(self, operand_fmt: Format) -> Instruction | None:
         if missing := self.missing_unit(operand_fmt):
@@ -203,6 +244,10 @@ class ProductPlanner:
                 self.say("fma", "ignored", "the tile kernel always fuses")
             else:
                 self.say("fma", "applied", "each product is rounded before it is added")
+        if settings.product_fmt:
+            self.say(
+                "product_fmt", "applied", f"each product is rounded to {settings.product_fmt}, and then added"
+            )
         if kernel == "elementwise" or not self.fpmode:
             self.reasons += fpmode_reasons(settings)
             return ""
@@ -232,5 +277,5 @@ def fpmode_reasons(settings: Settings) -> list[Reason]:
     return [Reason(name, "applied", text) for name, text in texts.items() if name in settings.changed]
 
 
-def _as_keywords(fields: dict[str, object]) -> str:
+def _as_keywords(fields: dict[Any, object]) -> str:
     return " and ".join(f"{name}={value!r}" for name, value in fields.items())

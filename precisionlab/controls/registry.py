@@ -27,7 +27,14 @@ PARENTS: dict[str, str | None] = {
     "xpu.fp32_precision": GENERIC,
     **dict.fromkeys(_XPU, "xpu.fp32_precision"),
 }
-KNOBS = (*PARENTS, CUBLAS_FLAG, CUDNN_FLAG, XPU_FLAG, LEVEL)
+FP16_SUMS = "cuda.matmul.allow_fp16_accumulation"
+# The flags for cuBLAS's 16-bit products: the format that each governs, and its value at the start.
+CUBLAS_SUM_FLAGS = {
+    FP16_SUMS: ("fp16", False),
+    "cuda.matmul.allow_fp16_reduced_precision_reduction": ("fp16", True),
+    "cuda.matmul.allow_bf16_reduced_precision_reduction": ("bf16", True),
+}
+KNOBS = (*PARENTS, CUBLAS_FLAG, CUDNN_FLAG, XPU_FLAG, LEVEL, *CUBLAS_SUM_FLAGS)
 VALUES = ("none", "ieee", "tf32", "bf16")
 # What each level writes to the CUDA and the CPU matmul cells.
 _LEVELS = {"highest": ("ieee", "ieee"), "high": ("tf32", "tf32"), "medium": ("tf32", "bf16")}
@@ -36,6 +43,7 @@ _START = (
     dict.fromkeys(PARENTS, "none")
     | dict.fromkeys(_CUDNN, "default")
     | {LEVEL: "highest", CUDNN_FLAG: True, XPU_FLAG: False}
+    | {knob: start for knob, (_, start) in CUBLAS_SUM_FLAGS.items()}
 )
 
 
@@ -68,10 +76,19 @@ class Registry:
     """
 
     xpu: str = "registry"
-    _state: tuple[Any, ...] = dataclasses.field(default=tuple(_START.values()), init=False)
+    _state: tuple[Any, ...] = dataclasses.field(default_factory=lambda: tuple(_START.values()), init=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "xpu", choose("xpu", self.xpu, ("registry", "mkldnn-flag")))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # A pickle from an earlier release lacks the knobs that were added since, which all come last.
+        known = state.get("_state", ())
+        vars(self).update(state, _state=(*known, *tuple(_START.values())[len(known) :]))
+
+    @property
+    def has_fp32_writes(self) -> bool:
+        return any(knob not in CUBLAS_SUM_FLAGS for knob, _ in self._writes())
 
     @property
     def stored(self) -> dict[str, Any]:
@@ -133,6 +150,8 @@ class Registry:
 
     def _get_legacy(self, knob: str) -> Any:
         stored, level = self.stored, self.stored[LEVEL]
+        if knob in CUBLAS_SUM_FLAGS:
+            return stored[knob]
         if knob == XPU_FLAG:
             return all(self.get(cell) == "tf32" for cell in _XPU) if self.xpu == "registry" else stored[knob]
         value: Any
@@ -160,7 +179,7 @@ class Registry:
     def _writes(self) -> Iterator[tuple[str, Any]]:
         """The writes that lead here from a fresh registry."""
         replay = Registry(self.xpu)
-        for knob in (LEVEL, CUDNN_FLAG, XPU_FLAG, *PARENTS):
+        for knob in (LEVEL, CUDNN_FLAG, XPU_FLAG, *PARENTS, *CUBLAS_SUM_FLAGS):
             if replay.stored[knob] != (value := self.stored[knob]):
                 replay = replay._write(knob, value)
                 yield knob, value
@@ -176,7 +195,8 @@ def _check_knob(knob: object) -> None:
 
 
 def _cell_write(cell: str, value: object) -> dict[str, Any]:
-    allowed = VALUES[:-1] if cell.startswith("cud") else VALUES
+    allowed: tuple[str, ...] = VALUES[:-1] if cell.startswith("cud") else VALUES
+    allowed += ("bfx9",) if cell == _CUBLAS else ()  # from PyTorch 2.15 on
     if not isinstance(value, str) or value not in allowed:
         error = RuntimeError if isinstance(value, str) else TypeError
         raise error(f"{cell} takes one of {', '.join(map(repr, allowed))}, in lower case, not {value!r}.")
@@ -189,6 +209,12 @@ def _legacy_writes(knob: str, value: object) -> dict[str, Any]:
         if not isinstance(value, str):
             raise RuntimeError(f"{LEVEL} takes one of {', '.join(map(repr, _LEVELS))}, not {value!r}.")
         return {LEVEL: value, _CUBLAS: _LEVELS[value][0], _MKLDNN_MATMUL: _LEVELS[value][1]}
+    if (
+        knob.endswith("reduction")
+        and isinstance(value, tuple)
+        and value in ((False, False), (False, True), (True, True))
+    ):
+        value = value[0]  # the second says whether cuBLAS may cut K, which `chunk` decides here
     if not isinstance(value, bool):
         raise RuntimeError(f"{knob} takes True or False, not {value!r}.")
     if knob == CUBLAS_FLAG:

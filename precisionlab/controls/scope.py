@@ -145,7 +145,7 @@ class Scope:
 
     def __init__(self, settings: Settings | None, fields: Any) -> None:
         self._request = settings, fields
-        self._opened: list[tuple[list[_Open], _Open]] = []
+        self._opened: list[tuple[FrameType, list[_Open], _Open]] = []
 
     def __enter__(self) -> Settings:
         settings, owner = resolve(*self._request), _owner(sys._getframe(1))
@@ -163,13 +163,16 @@ class Scope:
         if in_task:
             _in_this_task.set((*scope.around, scope))
         _thread.scopes.append(scope)
-        self._opened.append((_thread.scopes, scope))
+        self._opened.append((owner, _thread.scopes, scope))
         _update_jit_key()
         return settings
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, *error: object) -> None:
         # Scopes need not end in the order in which they began, nor on their own thread.
-        scopes, scope = self._opened.pop()
+        owner = _owner(sys._getframe(1))
+        ours = [entry for entry in self._opened if entry[0] is owner] or self._opened
+        _, scopes, scope = entry = ours[-1]
+        self._opened.remove(entry)
         scopes.remove(scope)
         scope.exits.close()
         _update_jit_key()

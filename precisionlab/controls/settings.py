@@ -138,6 +138,9 @@ class Settings:
     division: Literal["ieee", "reciprocal", "approx", "full"] | None = _setting(
         None, "Division", "How a / b is computed", "it governs only div"
     )
+    product_fmt: Format | None = _setting(
+        None, "Products", "The format to which each product is rounded before it is added", _PRODUCTS
+    )
     size_limit: float = _setting(
         2**42, "Size limit", "The largest product accepted, in multiply-adds", read=_read_limit
     )
@@ -165,6 +168,11 @@ class Settings:
         changed = copy.copy(self)
         changed._take(fields)
         return changed
+
+    @property
+    def is_stochastic(self) -> bool:
+        """Whether they ask for randomness, and so a `key`."""
+        return Rounding.Stochastic in (self.rounding, self.operand_rounding)
 
     @property
     def changed(self) -> dict[str, Any]:

@@ -1,9 +1,10 @@
 """The devices, as rows of data. docs/hardware.md gives the evidence."""
 
 import dataclasses
+import re
 from typing import Any, Literal
 
-from precisionlab.floats.formats import BF16, E4M3, E5M2, FP16, FP32, FP64, TF32, Format
+from precisionlab.floats.formats import BF16, E2M1, E2M3, E3M2, E4M3, E5M2, FP16, FP32, FP64, TF32, Format
 from precisionlab.floats.modes import Rounding, Target
 from precisionlab.floats.names import look_up
 from precisionlab.hardware.fma_chain import FmaChain
@@ -23,13 +24,13 @@ class Vendor:
     jax_division: Literal["ieee", "full"] = "ieee"
     truncates_tf32: str = ""  # why its library cuts fp32 to tf32 without rounding, if it does
     has_isa_sets: bool = False  # whether a build of oneDNN decides if a device gets its own kernels
-    products_are_known: bool = False  # whether its library's products were recorded or published
+    is_documented: bool = False  # whether we know how its libraries multiply and divide
 
 
-NVIDIA = Vendor("NVIDIA", TF32, jax_division="full", products_are_known=True)
+NVIDIA = Vendor("NVIDIA", TF32, jax_division="full", is_documented=True)
 INTEL_GPU = Vendor("Intel", truncates_tf32="oneDNN hands over the bits unrounded", has_isa_sets=True)
 GOOGLE = Vendor("Google", BF16, ("bf16", "bf16x3", "bf16x6"))
-ANY_CPU = Vendor("any", products_are_known=True)
+ANY_CPU = Vendor("any", is_documented=True)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,18 +53,21 @@ class Device:
     backend: Literal["cuda", "xpu", "mkldnn", "generic"]
     instructions: tuple[Instruction, ...] = ()
     scalars_are_recorded: bool = False  # its fp32 and fp64 operations, approximate division among them
+    runs_bfx9: bool = False  # whether cuBLAS takes up the registry's "bfx9" on it
 
     def instruction(self, operand_fmt: Format, accumulator: Format) -> Instruction | None:
         wanted = operand_fmt, accumulator
         return next((row for row in self.instructions if (row.operand_fmt, row.accumulator) == wanted), None)
 
     def explain_missing_unit(self, operand_fmt: Format, accumulator: Format) -> str:
+        """What our model lacks. The hardware may well have it."""
         accumulators = [str(row.accumulator) for row in self.instructions if row.operand_fmt == operand_fmt]
         if accumulators:
-            return f"{self.name} accumulates {operand_fmt} in {' or '.join(accumulators)}, not {accumulator}"
-        if formats := dict.fromkeys(str(row.operand_fmt) for row in self.instructions):
-            return f"{self.name} has no matrix unit for {operand_fmt}, only for {', '.join(formats)}"
-        return f"{self.name} has no matrix unit, for {operand_fmt} or any other format"
+            kept = " or ".join(accumulators)
+            return f"as modelled, {self.name} accumulates {operand_fmt} in {kept}, not {accumulator}"
+        if formats := ", ".join(dict.fromkeys(str(row.operand_fmt) for row in self.instructions)):
+            return f"no matrix unit for {operand_fmt} is modelled on {self.name}, only for {formats}"
+        return f"no matrix unit is modelled on {self.name}"
 
 
 def _tensor_cores(
@@ -83,8 +87,8 @@ def _tensor_cores(
     ]
 
 
-def _nvidia(name: str, architecture: str, *instructions: Instruction, recorded: bool = False) -> Device:
-    return Device(name, architecture, NVIDIA, "cuda", instructions, scalars_are_recorded=recorded)
+def _nvidia(name: str, architecture: str, *instructions: Instruction, **traits: bool) -> Device:
+    return Device(name, architecture, NVIDIA, "cuda", instructions, **traits)
 
 
 def _intel(name: str, architecture: str, *formats: Format) -> Device:
@@ -104,7 +108,9 @@ _AMPERE = _tensor_cores(_HALVES, 8, 24, (-132, -20)) + _tensor_cores((TF32,), 4,
 _HOPPER = _tensor_cores(_HALVES, 16, 25, (-133, -21)) + _tensor_cores((TF32,), 8, 25, (-133, -21))
 _ADA_FP8 = _tensor_cores(_FP8, 16, 13, (-132, -20))
 _HOPPER_FP8 = _tensor_cores(_FP8, 32, 13, (-133, -21), fp16="published")
-_BLACKWELL_FP8 = _tensor_cores(_FP8, 32, 25, (-133, -21), fp32="published", fp16="published")
+_BLACKWELL_NARROW = _tensor_cores(
+    (*_FP8, E3M2, E2M3, E2M1), 32, 25, (-133, -21), fp32="published", fp16="published"
+)
 _TPU = Instruction(BF16, FP32, "assumed", FmaChain(), flushes_operands=True)
 
 DEVICES = {
@@ -114,8 +120,8 @@ DEVICES = {
         _nvidia("t4", "Turing", *_TURING),
         _nvidia("a100", "Ampere", *_AMPERE, _double()),
         _nvidia("ada", "Ada", *_AMPERE, *_ADA_FP8, _double()),
-        _nvidia("h100", "Hopper", *_HOPPER, *_HOPPER_FP8, _double("recorded"), recorded=True),
-        _nvidia("b200", "Blackwell", *_HOPPER, *_BLACKWELL_FP8, _double()),
+        _nvidia("h100", "Hopper", *_HOPPER, *_HOPPER_FP8, _double("recorded"), scalars_are_recorded=True),
+        _nvidia("b200", "Blackwell", *_HOPPER, *_BLACKWELL_NARROW, _double(), runs_bfx9=True),
         _intel("xelp", "Xe-LP"),
         _intel("xehp", "Xe-HP", *_HALVES),
         _intel("xehpg", "Xe-HPG", *_HALVES),
@@ -127,8 +133,29 @@ DEVICES = {
         Device("tpu", "TPU", GOOGLE, "generic", (_TPU,)),
     )
 }
-_ALIASES = {"a2": "a100", "l40s": "ada", "rtx4060ti": "ada", "rtx4090": "ada", "h200": "h100"}
+# Cards of the same generation, which go by the same model.
+_CARDS = {
+    "t4": "rtx2060 rtx2070 rtx2080 rtx2080ti",
+    "a100": "a2 a10 a10g a30 a40 a800 rtxa6000 rtx3060 rtx3070 rtx3080 rtx3090",
+    "ada": "l4 l40 l40s rtx4060 rtx4060ti rtx4070 rtx4080 rtx4090",
+    "h100": "h200 h800 gh200",
+    "b200": "gb200",
+}
 
 
 def as_device(name: object) -> Device:
-    return look_up("device", name, DEVICES | {alias: DEVICES[each] for alias, each in _ALIASES.items()})
+    spellings = DEVICES | {card: DEVICES[model] for model, cards in _CARDS.items() for card in cards.split()}
+    compact = re.sub(r"[ _-]", "", name).lower() if isinstance(name, str) else None
+    if compact is None or compact in spellings:
+        return look_up("device", compact or name, spellings)
+    # One other letter or digit makes another generation, so guess only at one that slipped in or out.
+    slips = (known for known in DEVICES if _lacks_one(known, compact) or _lacks_one(compact, known))
+    guess = next((f"Did you mean {known!r}? " for known in slips), "")
+    models = ", ".join(f"{device.name} ({device.architecture})" for device in DEVICES.values())
+    raise ValueError(
+        f"Unknown `device` {name!r}. {guess}For a card that is not listed, name its generation: {models}."
+    )
+
+
+def _lacks_one(shorter: str, longer: str) -> bool:
+    return any(longer[:place] + longer[place + 1 :] == shorter for place in range(len(longer)))

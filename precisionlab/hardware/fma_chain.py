@@ -25,39 +25,54 @@ def chain_error(steps: jax.Array, most: int, target: Target) -> jax.Array:
     return upward.repeat(target.unit_roundoff, steps, most)
 
 
+def _most_underflow(target: Target) -> float:
+    fmt = target.fmt
+    lost = fmt.smallest_normal if target.flush_to_zero else fmt.smallest_subnormal
+    return max(lost / (2 if target.rounding.is_nearest and not target.flush_to_zero else 1), upward.TINY)
+
+
 @dataclasses.dataclass(frozen=True)
 class FmaChain(MatrixUnit):
-    fused: bool = True  # if not, each product is rounded before it is added
+    product_fmt: Format | None = None  # if given, each product is rounded to this before it is added
 
     def multiply_accumulate(
         self, a: jax.Array, b: jax.Array, start: jax.Array, operand_fmt: Format, result: Target, key: Any
     ) -> jax.Array:
-        arithmetic = Arithmetic(common_format(operand_fmt, result.fmt), result)
-        if self.fused and shortcut.is_worthwhile(arithmetic, len(a), start.size):
+        fmt = common_format(operand_fmt, result.fmt, self.product_fmt or result.fmt)
+        arithmetic = Arithmetic(fmt, result)
+        if not self.product_fmt and shortcut.is_worthwhile(arithmetic, len(a), start.size):
             a, b, start = (to_carrier(x, FP32) for x in (a, b, start))
             return widen(shortcut.fused_chain(a, b, start, arithmetic))
 
         def unfused(a: jax.Array, b: jax.Array, total: jax.Array, key: Any) -> jax.Array:
             a, b = jnp.broadcast_arrays(a, b)
-            return arithmetic.add(arithmetic.mul(a, b, fold(key, 0)), total, fold(key, 1))
+            product = Arithmetic(fmt, self._products(result)).mul(a, b, fold(key, 0))
+            return arithmetic.add(product, total, fold(key, 1))
 
-        return chain(widen(a), widen(b), start, arithmetic.fma if self.fused else unfused, key)
+        return chain(widen(a), widen(b), start, unfused if self.product_fmt else arithmetic.fma, key)
+
+    def _products(self, result: Target) -> Target:
+        return dataclasses.replace(result, fmt=self.product_fmt or result.fmt)
 
     def error_terms(self, size: SumSize, operand_fmt: Format, result: Target) -> ErrorTerms:
-        if self.fused:
-            relative = chain_error(size.in_chunk, size.most, result)
-        else:
-            relative = upward.compose(result.unit_roundoff, chain_error(size.in_chunk - 1, size.most, result))
+        products = self._products(result)
+        # The first addition, to zero, is exact if the accumulator holds the rounded product.
+        is_held = self.product_fmt is not None and result.fmt.holds(products.fmt)
+        relative = chain_error(size.in_chunk - is_held, size.most, result)
+        if self.product_fmt:
+            relative = upward.compose(products.unit_roundoff, relative)
         # Only a step with a product in it can err by underflow, unless subnormal sums are flushed too.
-        steps, each = size.terms, result.fmt.smallest_subnormal / (2 if result.rounding.is_nearest else 1)
+        underflow = size.terms * _most_underflow(products)
+        if self.product_fmt and (result.flush_to_zero or not is_held):
+            underflow += size.terms * _most_underflow(result)
         if result.flush_to_zero:
-            steps, each = size.terms * (1 if self.fused else 2) + size.chunks, result.fmt.smallest_normal
-        underflow = steps * max(each, upward.TINY)
-        return ErrorTerms(relative, least_operand=0, hidden_mass=0, underflow=underflow, is_ieee=True)
+            underflow += size.chunks * _most_underflow(result)
+        largest = min(result.fmt.largest, products.fmt.largest)
+        return ErrorTerms(relative, 0, 0, underflow, largest, is_ieee=products == result)
 
     @property
     def description(self) -> str:
-        return "an FMA chain" if self.fused else "separate multiplies and adds"
+        return "separate multiplies and adds" if self.product_fmt else "an FMA chain"
 
     @property
     def bias(self) -> str:

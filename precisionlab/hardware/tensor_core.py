@@ -56,7 +56,9 @@ class TensorCore(MatrixUnit):
             relative *= 1 + upward.repeat(last_step, blocks, size.most)
         # It aligns a subnormal operand or sum by its format's lowest exponent, as if it were that large.
         hidden_mass = size.chunks * result.fmt.smallest_normal
-        return ErrorTerms(relative, operand_fmt.smallest_normal, hidden_mass, underflow=0, is_ieee=False)
+        return ErrorTerms(
+            relative, operand_fmt.smallest_normal, hidden_mass, 0, result.fmt.largest, is_ieee=False
+        )
 
     @property
     def description(self) -> str:

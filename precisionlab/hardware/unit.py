@@ -23,6 +23,7 @@ class ErrorTerms(NamedTuple):
     least_operand: float  # in S, a nonzero operand counts as at least this
     hidden_mass: jax.Array | float  # for all chunks together, as is `underflow`
     underflow: jax.Array | float
+    largest: float  # if S and the error together pass this, something may overflow
     # Whether it does nothing but IEEE 754 operations in the accumulator's format. A bound for any
     # order of additions then covers its own order too.
     is_ieee: bool

@@ -1,9 +1,10 @@
 """`blame`: which of the user's lines lose a function's accuracy."""
 
 import collections
+import dataclasses
 import functools
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from precisionlab.compute.execution import is_traced, kernel_context
 from precisionlab.controls.scope import resolve
 from precisionlab.controls.settings import Settings, takes_fields
 from precisionlab.jax_internals import outside_traces
+from precisionlab.programs import blind_spots
 from precisionlab.programs.calls import (
     Call,
     check_request,
@@ -53,7 +55,8 @@ def blame(
         settings: Used in place of the current ones. Any field of `pl.Settings`, as a keyword, goes on top.
 
     Returns:
-        A function that gives a report, with `.rows`, `.findings`, `.error`, `.value` and `.reference`.
+        A function that gives a report, with `.rows`, `.findings`, `.error`, `.value`, `.reference`,
+        and `.unmeasured`: whatever it could not see.
 
     >>> report = pl.blame(lambda x: (x + 256) - 256, fmt="bf16")(0.5)
     >>> report.error, report.rows[0].primitive
@@ -65,14 +68,15 @@ def blame(
         start = first_step(resolve(settings, fields), names, key)
         with float64_if_needed(start.settings):
             call = trace_call(function, args, kwargs, start)
-        if is_traced((call.inputs, start.key)):
+        if is_traced((call.inputs, call.start.key)):
             raise TypeError(
                 "blame needs actual values. Put jit, vmap or grad inside it: pl.blame(jax.grad(f))."
             )
 
-        tape = Tape()
+        in_float64 = dataclasses.replace(start, settings=start.settings.replace(fmt="fp64"))
+        tape = Tape(blind_spots.Constants(call, lambda: trace_call(function, args, kwargs, in_float64)))
         with kernel_context(), outside_traces(), np.errstate(all="ignore"):
-            outputs = tape.walk(call.jaxpr, start, _read_inputs(call, _definition(function), tape))
+            outputs = tape.walk(call.jaxpr, call.start, _read_inputs(call, _definition(function), tape))
             parts, found = _examine(tape, outputs)
             error = _relative_error(outputs)
         values = [to_dtype(x.emulated, y.aval) for x, y in zip(outputs, call.jaxpr.outvars, strict=True)]
@@ -83,6 +87,7 @@ def blame(
             hand_back(call, values, (args, kwargs)),
             call.rebuild([x.exact[()] for x in outputs]),
             list_functions([*(at for at, _ in parts), *(at for at, _ in found)]),
+            tuple(_unmeasured(call, tape, outputs)),
         )
 
     return blamed
@@ -99,7 +104,7 @@ def _definition(function: Any) -> Location:
 
 def _read_inputs(call: Call, definition: Location, tape: Tape) -> list[Pair]:
     pairs = []
-    for cast, given, variable in zip(call.inputs, call.given, call.jaxpr.invars, strict=True):
+    for cast, given, variable in zip(call.inputs, tape.constants.given, call.jaxpr.invars, strict=True):
         pair = tape.constant(carry_as(cast, variable.aval))
         if is_float(variable.aval):
             pair = Pair(pair.emulated, widened(np.asarray(given)))
@@ -108,10 +113,23 @@ def _read_inputs(call: Call, definition: Location, tape: Tape) -> list[Pair]:
     return pairs
 
 
+def _unmeasured(call: Call, tape: Tape, outputs: list[Pair]) -> Iterator[str]:
+    if not any(_is_numbers(x) and x.exact.size for x in outputs):
+        yield "the function returns no array of numbers"
+    yield from blind_spots.of_result(outputs)
+    yield from (f"at {location}, {why}" for location, why in tape.unmeasured)
+    if call.untraced:
+        yield f"arithmetic on {', '.join(call.untraced)} stayed in Python"
+
+
+def _is_numbers(x: Pair) -> bool:
+    return isinstance(x.exact, np.ndarray) and x.exact.dtype.kind in "fiubc"
+
+
 def _relative_error(outputs: list[Pair]) -> float:
-    numbers = [x for x in outputs if isinstance(x.exact, np.ndarray) and x.exact.dtype.kind in "fiubc"]
+    numbers = [x for x in outputs if _is_numbers(x)]
     if not any(x.is_wrong for x in numbers):
-        return 0.0
+        return 0.0 if any(np.isfinite(x.exact).any() for x in numbers) else float("nan")
     error, value, exact = (
         np.concatenate([np.ravel(getattr(x, part)) for x in numbers]).astype(complex)
         for part in ("error", "emulated", "exact")

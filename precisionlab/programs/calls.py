@@ -3,21 +3,27 @@
 import contextlib
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterable
+import linecache
+import traceback
+import warnings
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import jax
 from jax.extend.core import Jaxpr
 
+from precisionlab.analysis.interval import Interval
 from precisionlab.compute.execution import check_key, deliver
 from precisionlab.compute.operands import Operand
+from precisionlab.controls.plan import IgnoredSettingWarning
 from precisionlab.controls.scope import resolve
 from precisionlab.controls.settings import Settings
-from precisionlab.floats.formats import DTYPE_FORMATS, FP64
-from precisionlab.floats.modes import Rounding
+from precisionlab.floats.formats import DTYPE_FORMATS, FP64, Format
 from precisionlab.programs.arguments import adopt, cast, is_array, stand_in
+from precisionlab.programs.locations import Location, is_installed
+from precisionlab.programs.rules.table import ROUNDS, every_step, narrow_native
 from precisionlab.programs.staging import trace
-from precisionlab.programs.steps import Step
+from precisionlab.programs.steps import Step, is_float
 
 
 def check_request(
@@ -47,10 +53,29 @@ def _check_format(settings: Settings) -> None:
 
 def first_step(settings: Settings, native: frozenset[str], key: Any) -> Step:
     _check_format(settings)
-    is_stochastic = Rounding.Stochastic in (settings.rounding, settings.operand_rounding)
-    return Step(
-        settings.replace(framework=settings.framework or "jax"), native, check_key(key, is_stochastic)
-    )
+    check_key(key, settings.is_stochastic)
+    return Step(settings.replace(framework=settings.framework or "jax"), native, key)
+
+
+def _fitted(start: Step, jaxpr: Jaxpr) -> Step:
+    """The first step, given what the program turned out to hold. Its own scopes may ask for more."""
+    steps = list(every_step(jaxpr, start))
+    for step in steps:
+        fmt = step.settings.fmt
+        if fmt and fmt != start.settings.fmt and step.name in ROUNDS and step.name != "convert_element_type":
+            _warn_of_dropped_format(step, fmt)
+    is_stochastic = any(step.settings.is_stochastic for step in (start, *steps))
+    return Step(start.settings, narrow_native(start.native, steps), check_key(start.key, is_stochastic))
+
+
+def _warn_of_dropped_format(step: Step, fmt: Format) -> None:
+    if is_float(step.output_types[0]) and step.output_types[0].dtype != fmt.dtype:
+        warnings.warn(
+            f"At {step.location}, fmt={fmt!r} is dropped: inside a program each value keeps the "
+            "format of its dtype. Cast it with .astype instead.",
+            IgnoredSettingWarning,
+            stacklevel=2,
+        )
 
 
 def float64_if_needed(settings: Settings) -> Any:
@@ -60,45 +85,105 @@ def float64_if_needed(settings: Settings) -> Any:
 
 @dataclasses.dataclass(frozen=True)
 class Call:
+    start: Step
     jaxpr: Jaxpr
     inputs: list[Any]  # what the function closed over, then its arguments, cast
     given: list[Any]  # the same, as the user gave them
     rebuild: Callable[[list[Any]], Any]  # from the jaxpr's outputs to the function's result
+    constant_count: int  # how many of the inputs it closed over
+    untraced: list[str]  # the Python floats that had to stay as they are, by name
 
 
 def trace_call(function: Callable[..., Any], args: Any, kwargs: Any, start: Step) -> Call:
-    """Arrays are traced, and so are Python floats outside modules. All else stays as it is."""
-    placed, tree = jax.tree.flatten_with_path((args, kwargs))
-    names = [("args", "kwargs")[path[0].idx] + jax.tree_util.keystr(path[1:]) for path, _ in placed]
+    """Arrays are traced, a module's own too, and so are Python floats outside modules. All else stays."""
+    call = function, args, kwargs
+    placed, tree = jax.tree.flatten_with_path(call)
+    names = [("f", "args", "kwargs")[path[0].idx] + jax.tree_util.keystr(path[1:]) for path, _ in placed]
     leaves = [adopt(name, leaf, start.settings) for name, (_, leaf) in zip(names, placed, strict=True)]
-    outside = jax.tree.leaves((args, kwargs), is_leaf=lambda node: not isinstance(node, tuple | list | dict))
+    outside = jax.tree.leaves(call, is_leaf=lambda node: not isinstance(node, tuple | list | dict))
     is_loose = [type(node) is float for node in outside for _ in jax.tree.leaves(node)]
+    # A cast to nearest would move an interval's ends inward.
+    parts = jax.tree.leaves(call, is_leaf=lambda node: isinstance(node, Interval))
+    uncast = start.settings.replace(fmt=None)
+    casts = [uncast if isinstance(x, Interval) else start.settings for x in parts for _ in jax.tree.leaves(x)]
 
     def attempt(is_input: list[bool]) -> Call:
-        given = list(itertools.compress(zip(names, leaves, strict=True), is_input))
+        given = list(itertools.compress(zip(names, leaves, casts, strict=True), is_input))
         rebuilds = []
 
         def on_arrays(*arrays: Any) -> list[Any]:
-            args, kwargs = jax.tree.unflatten(tree, _fill(leaves, is_input, arrays))
+            filled = _fill(leaves, is_input, arrays)
+            function, args, kwargs = copied = jax.tree.unflatten(tree, filled)
             results, result_tree = jax.tree.flatten(function(*args, **kwargs))
+            _warn_of_lost_updates(names, filled, jax.tree.leaves(copied), results)
             is_output = [is_array(x) for x in results]
             rest = [None if is_array(x) else x for x in results]
             rebuilds.append(lambda outputs: jax.tree.unflatten(result_tree, _fill(rest, is_output, outputs)))
             return [x for x in results if is_array(x)]
 
-        jaxpr, constants, _ = trace(
-            start, on_arrays, *(stand_in(name, x, start.settings) for name, x in given)
+        jaxpr, constants, _ = trace(start, on_arrays, *itertools.starmap(stand_in, given))
+        return Call(
+            _fitted(start, jaxpr),
+            jaxpr,
+            [*constants, *itertools.starmap(cast, given)],
+            [*constants, *(x for _, x, _ in given)],
+            rebuilds[0],
+            len(constants),
+            [
+                name
+                for name, loose, is_in in zip(names, is_loose, is_input, strict=True)
+                if loose and not is_in
+            ],
         )
-        inputs = [cast(name, x, start.settings) for name, x in given]
-        return Call(jaxpr, [*constants, *inputs], [*constants, *(x for _, x in given)], rebuilds[0])
 
+    with _explaining_tracers():
+        try:
+            return attempt([is_array(x) or loose for x, loose in zip(leaves, is_loose, strict=True)])
+        except jax.errors.ConcretizationTypeError:
+            if not any(is_loose):
+                raise
+        # The function needs the value of a Python float, as in `if rate > 0`.
+        traced = attempt([is_array(x) for x in leaves])
+    warnings.warn(
+        f"The function needs the value of a Python float, so {', '.join(traced.untraced)} stayed in Python, "
+        "whose arithmetic is not emulated. To emulate it, use jnp.where or lax.cond instead of `if`.",
+        stacklevel=3,
+    )
+    return traced
+
+
+def _warn_of_lost_updates(names: list[str], before: list[Any], after: list[Any], results: list[Any]) -> None:
+    """The function was given copies of its modules, as under `jax.jit`, and Flax's NNX updates in place."""
+    returned = {id(x) for x in results}
+    pairs = zip(names, before, after, strict=False)
+    if lost := [
+        name for name, old, new in pairs if new is not old and is_array(new) and id(new) not in returned
+    ]:
+        warnings.warn(
+            f"The function changed {lost[0]} in place, and that update is lost, since it works on a copy. "
+            "Return what it changed; with Flax's NNX, return nnx.state(model) and pass that to nnx.update.",
+            stacklevel=2,
+        )
+
+
+@contextlib.contextmanager
+def _explaining_tracers() -> Iterator[None]:
+    """JAX's message on a traced value is long, and points into our code."""
     try:
-        return attempt([is_array(x) or loose for x, loose in zip(leaves, is_loose, strict=True)])
-    except jax.errors.ConcretizationTypeError:
-        if not any(is_loose):
-            raise
-    # The function needs the value of a Python float, as in `if rate > 0`.
-    return attempt([is_array(x) for x in leaves])
+        yield
+    except (jax.errors.ConcretizationTypeError, jax.errors.TracerArrayConversionError) as error:
+        frames = [
+            Location(frame.f_code.co_filename, line, 0)
+            for frame, line in traceback.walk_tb(error.__traceback__)
+        ]
+        at = next((frame for frame in reversed(frames) if not is_installed(frame.file)), None)
+        place = f"At {at}, `{linecache.getline(at.file, at.line).strip()}`" if at else "The function"
+        error.args = (
+            f"{place} needs the values of an array, which are not known while the function is traced. "
+            "For NumPy or math, use jnp; for `if` on data, use jnp.where or lax.cond.",
+        )
+        error.__notes__ = []
+        raise error.with_traceback(None) from None
 
 
 def _fill(leaves: list[Any], is_slot: list[bool], values: Iterable[Any]) -> list[Any]:

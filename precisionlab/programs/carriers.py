@@ -9,6 +9,7 @@ import numpy as np
 from jax import lax
 
 from precisionlab.compute.execution import is_traced
+from precisionlab.compute.kernels import finished
 from precisionlab.floats.bits import to_bits
 from precisionlab.floats.conversion import convert
 from precisionlab.floats.formats import DTYPE_FORMATS, FP32
@@ -29,7 +30,7 @@ def carry(x: Any) -> Any:
     if is_traced(x):
         return convert(x, Target(FP32)) if is_narrow else x
     with np.errstate(invalid="ignore"):
-        return np.asarray(x, np.float32 if is_narrow else None)
+        return np.asarray(finished(x), np.float32 if is_narrow else None)
 
 
 def carry_as(x: Any, value_type: Any) -> Any:

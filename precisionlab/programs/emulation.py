@@ -46,7 +46,7 @@ def emulate(
         start = first_step(resolve(settings, fields), names, key)
         with float64_if_needed(start.settings):
             call = trace_call(function, args, kwargs, start)
-            outputs = stage(start, call.jaxpr, call.inputs)
+            outputs = stage(call.start, call.jaxpr, call.inputs)
         return hand_back(call, outputs, (args, kwargs))
 
     return emulated

@@ -1,7 +1,10 @@
 """The walker that runs a program as the settings say, on known values or under a trace."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -24,6 +27,11 @@ def stack(items: list[Any], value_type: Any) -> Any:
 
 def unstack(x: Any) -> list[Any]:
     return [carry(item) for item in x]
+
+
+def _once(loop: Callable[..., Any], *arguments: Any) -> Any:
+    """Run a loop that was built for this call. Outside a `jit` of its own, JAX would keep it for good."""
+    return jax.jit(lambda *arguments: loop(*arguments))(*arguments)
 
 
 class Emulator(Walker):
@@ -56,7 +64,8 @@ class Emulator(Walker):
             outputs = _TRACED.walk(step.params["jaxpr"], step.part(item[0]), [*constants, *state, *item[1]])
             return outputs[:count], outputs[count:]
 
-        state, results = lax.scan(body, state, (np.arange(length), sequences), reverse=step.params["reverse"])
+        scan = functools.partial(lax.scan, body, reverse=step.params["reverse"])
+        state, results = _once(scan, state, (np.arange(length), sequences))
         return [carry(x) for x in (*state, *results)]
 
     def loop(
@@ -84,10 +93,9 @@ class Emulator(Walker):
             index, state = progress[0] + 1, advance(_TRACED, *progress)
             return index, state, test(_TRACED, index, state)
 
-        return [
-            carry(x)
-            for x in lax.while_loop(lambda progress: progress[2].any(), body, (index, state, running))[1]
-        ]
+        repeat = functools.partial(lax.while_loop, lambda progress: progress[2].any(), body)
+        _, state, _ = _once(repeat, (index, state, running))
+        return [carry(x) for x in state]
 
 
 def keep_finished(running: Any, after: Any, before: Any) -> Any:

@@ -5,6 +5,7 @@ import dataclasses
 import html
 import inspect
 import linecache
+import math
 import textwrap
 import tokenize
 from typing import Any
@@ -81,18 +82,26 @@ class Report:
 
     rows: tuple[Row, ...]  # worst first; the shares add up to 1, or are all 0 if there is no error
     findings: tuple[Finding, ...]
-    error: float  # the length of value - reference, over the length of the reference
+    error: float  # the length of value - reference, over the length of the reference; NaN with none
     value: Any  # the function's result, as `emulate` gives it
     reference: Any  # its result in float64
     listings: tuple[Listing, ...]
+    unmeasured: tuple[str, ...] = ()  # what the error and the shares leave out
 
     @property
     def headline(self) -> str:
-        if self.error == 0:
-            return "The result equals the one in float64."
-        if self.error == float("inf"):
-            return "The result and the one in float64 disagree about a NaN, an infinity or an exact zero."
-        return f"Relative error against float64: {self.error:.2g}"
+        measured = f"Relative error against float64: {self.error:.2g}"
+        if math.isnan(self.error):
+            measured = "No error could be measured."
+        elif self.error == 0:
+            measured = "No error was found." if self.unmeasured else "The result equals the one in float64."
+        elif self.error == math.inf:
+            measured = "The result and the one in float64 disagree about a NaN, an infinity or an exact zero."
+        if not self.unmeasured:
+            return measured
+        first, *others = self.unmeasured
+        more = f", and {len(others)} more in .unmeasured" if others else ""
+        return f"{measured.rstrip('.')}. Not measured: {first}{more}."
 
     def __repr__(self) -> str:
         shown = [row for rank, row in enumerate(self.rows) if rank < _MOST_PRINTED_ROWS or row.flags]
@@ -102,16 +111,20 @@ class Report:
         ]
         widths = [max(map(len, column)) for column in zip(*table, strict=True)]
         lines = ["  ".join(map(str.ljust, cells, widths)).rstrip() for cells in table]
+        lines = lines if shown else []
         if len(shown) < len(self.rows):
             lines.append(f"... and {len(self.rows) - len(shown)} more in .rows")
         notes = [
             f"{found.kind} at {_place(found)} ({found.primitive}): {found.text}" for found in self.findings
         ]
-        return "\n".join([self.headline, *lines, *notes])
+        return "\n".join(
+            [self.headline, *lines, *notes, *(f"not measured: {x}" for x in self.unmeasured[1:6])]
+        )
 
     def _repr_html_(self) -> str:
+        headline = html.escape(self.headline)
         body = "".join(self._annotate(listing) for listing in self.listings)
-        return f'<div class="precisionlab-blame" style="line-height:1.5"><b>{self.headline}</b>{body}</div>'
+        return f'<div class="precisionlab-blame" style="line-height:1.5"><b>{headline}</b>{body}</div>'
 
     def _annotate(self, listing: Listing) -> str:
         rows = {row.line: row for row in self.rows if row.file == listing.start.file}

@@ -12,7 +12,7 @@ from precisionlab.compute.kernels import kernel
 from precisionlab.programs.blocks import entry_by_entry
 from precisionlab.programs.carriers import carry
 from precisionlab.programs.rules.movement import move, natively
-from precisionlab.programs.rules.table import EXACT_ENTRYWISE, ROUNDS_ENTRYWISE, rule_for
+from precisionlab.programs.rules.table import EXACT_ENTRYWISE, PLACEMENTS, ROUNDS_ENTRYWISE, rule_for
 from precisionlab.programs.steps import Step, is_float
 
 _DTYPE_PARAMS = ("dtype", "new_dtype", "out_dtype", "preferred_element_type")
@@ -64,6 +64,8 @@ def _compute(*inputs: Any, primitive: Primitive, params: tuple) -> Any:
 def in_float64(step: Step, inputs: list[Any]) -> list[Any]:
     """An operation that runs natively has no wider form, and is given the inputs in their own dtypes."""
     rule = rule_for(step)
+    if step.name in PLACEMENTS:
+        return inputs
     if step.name in _IN_NUMPY and rule not in (move, natively):
         result = _IN_NUMPY[step.name](*inputs)
     elif is_entrywise(step, inputs):
@@ -87,6 +89,8 @@ def _transposed(inputs: list[Any], weights: list[Any], **options: Any) -> list[A
 
 def pull_back(step: Step, inputs: list[Any], weights: list[Any]) -> list[Any]:
     """Weights on the inputs, from those on the floating-point outputs and the derivative at `inputs`."""
+    if step.name in PLACEMENTS:
+        return weights
     if rule_for(step) is natively or not weights:
         return [np.zeros(())] * len(inputs)
     return [np.asarray(x) for x in _transposed(inputs, weights, **_options(step))]

@@ -5,7 +5,6 @@ program, and what comes out is emulated. So `grad` runs the very backward pass t
 with the user's custom derivatives, and the sums that JAX adds where a value is used twice.
 """
 
-import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -36,7 +35,7 @@ def trace(start: Step, function: Callable[..., Any], *arguments: Any) -> tuple[J
     with tracing_program():
         closed, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
     jaxpr = closed.jaxpr.replace(constvars=[], invars=[*closed.jaxpr.constvars, *closed.jaxpr.invars])
-    check_sizes(jaxpr, dataclasses.replace(start, key=None))
+    check_sizes(jaxpr, start)
     return jaxpr, list(closed.consts), jax.tree.structure(shapes)
 
 

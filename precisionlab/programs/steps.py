@@ -29,6 +29,13 @@ def _plan(op: str, settings: Settings, fmt: Format) -> Plan:
     return plan_for(op, settings.replace(fmt=fmt))
 
 
+@functools.lru_cache(maxsize=1024)
+def _in_scopes(names: str, outside: Settings) -> Settings:
+    """The settings inside the program's own `pl.using` blocks."""
+    inside = marks.apply(names, outside)
+    return inside.replace(framework=inside.framework or outside.framework)
+
+
 @dataclasses.dataclass(frozen=True)
 class Step:
     settings: Settings
@@ -37,7 +44,8 @@ class Step:
     equations: tuple[JaxprEqn, ...] = ()  # the calls that led here, then the operation itself
 
     def enter(self, equation: JaxprEqn, index: int) -> Self:
-        settings = marks.apply(jax_internals.scope_names(equation), self.settings)
+        names = jax_internals.scope_names(equation)
+        settings = _in_scopes(names, self.settings) if names else self.settings
         return type(self)(settings, self.native, fold(self.key, index), (*self.equations, equation))
 
     def part(self, index: int | jax.Array) -> Self:

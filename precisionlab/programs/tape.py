@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from precisionlab.programs import shadow
+from precisionlab.floats.formats import DTYPE_FORMATS
+from precisionlab.programs import blind_spots, shadow
 from precisionlab.programs.carriers import carry
 from precisionlab.programs.emulator import keep_finished, stack, unstack
 from precisionlab.programs.locations import Location
 from precisionlab.programs.pairs import Entry, Pair
-from precisionlab.programs.rules.table import ROUNDS, run_rule
+from precisionlab.programs.rules.movement import natively
+from precisionlab.programs.rules.table import ROUNDS, rule_for, run_rule
 from precisionlab.programs.steps import Step, is_float
 from precisionlab.programs.walker import Walker
 
@@ -61,13 +63,28 @@ def _by_choice(entry: Entry, weights: list[np.ndarray]) -> list[np.ndarray]:
 
 
 class Tape(Walker):
-    def __init__(self) -> None:
+    def __init__(self, constants: blind_spots.Constants) -> None:
+        self.constants = constants
+        self.unmeasured: dict[tuple[Location, str], None] = {}  # in the order met
         self.entries: list[Entry] = []
         self.unfinished: list[Location] = []  # the loops whose shadow was cut short
         self.is_detour = False
 
     def constant(self, array: Any) -> Pair:
         return Pair(carry(array), shadow.widened(array))
+
+    def literal(self, step: Step, atom: Any) -> Pair:
+        pair = super().literal(step, atom)
+        if getattr(atom.aval, "dtype", None) not in DTYPE_FORMATS:
+            return pair
+        written = self.constants.original(step.location, np.asarray(atom.val).astype(atom.aval.dtype)[()])
+        if written is None:
+            fmt = DTYPE_FORMATS[atom.aval.dtype]
+            self.unmeasured[step.location, f"a constant may have been rounded to {fmt} before the run"] = None
+        elif written != pair.exact and np.isfinite(written):
+            pair = Pair(pair.emulated, np.array(written))
+            self.entries.append(Entry(step.location, "constant", [], [pair], [pair.exact]))
+        return pair
 
     def key_of(self, value: Pair) -> Any:
         return value.emulated
@@ -76,7 +93,7 @@ class Tape(Walker):
         if self.is_detour and not step.output_types:
             return []
         emulated = run_rule(step, [x.emulated for x in inputs])
-        rounds = step.name in ROUNDS and step.name not in step.native and is_float(step.output_types[0])
+        rounds = step.name in ROUNDS and rule_for(step) is not natively and is_float(step.output_types[0])
         unrounded = [shadow.widened(x) for x in emulated]
         if rounds:
             unrounded = shadow.in_float64(step, [x.as_computed for x in inputs])
@@ -84,6 +101,8 @@ class Tape(Walker):
         differs = any(x.is_wrong for x in inputs) and not step.equation.effects
         exact_inputs = [x.exact for x in inputs]
         outputs = list(map(Pair, emulated, shadow.in_float64(step, exact_inputs) if differs else unrounded))
+        if not self.is_detour and (why := blind_spots.of_operation(step, inputs, outputs)):
+            self.unmeasured[step.location, why] = None
         if rounds or differs:
             pull_back = _by_secants if shadow.is_entrywise(step, exact_inputs) else _by_derivative
             entry = Entry(
@@ -133,6 +152,7 @@ class Tape(Walker):
             extra += self.is_detour or not test.emulated.any()
             if extra > index - extra + _SPARE_ITERATIONS:
                 self.unfinished.append(step.location)
+                self.unmeasured[step.location, "the reference was cut short in a loop"] = None
                 break
             with self._detour(extra > 0):
                 after = self.walk(body_jaxpr, step.part(2 * index + 1), [*constants, *state])

@@ -51,13 +51,18 @@ class Walker(abc.ABC):
         for variable, constant in zip(jaxpr.constvars, constants, strict=True):
             values[variable] = self.constant(carry_as(constant, variable.aval))
 
-        def read(atom: Any) -> Any:
-            return self.constant(carry_as(atom.val, atom.aval)) if isinstance(atom, Literal) else values[atom]
+        def read(step: Step, atom: Any) -> Any:
+            return self.literal(step, atom) if isinstance(atom, Literal) else values[atom]
 
         for index, equation in enumerate(jaxpr.eqns):
-            outputs = self.visit(caller.enter(equation, index), [read(atom) for atom in equation.invars])
+            step = caller.enter(equation, index)
+            outputs = self.visit(step, [read(step, atom) for atom in equation.invars])
             values.update(zip(equation.outvars, outputs, strict=True))
-        return [read(atom) for atom in jaxpr.outvars]
+        return [read(caller, atom) for atom in jaxpr.outvars]
+
+    def literal(self, step: Step, atom: Literal) -> Any:
+        """A number that is written in the program."""
+        return self.constant(carry_as(atom.val, atom.aval))
 
     def visit(self, step: Step, inputs: list[Any]) -> list[Any]:
         params = step.params

@@ -3,7 +3,7 @@ from fractions import Fraction
 import jax
 import numpy as np
 import pytest
-from judges import assert_same_bits, fractions, hostile, round_fraction
+from judges import assert_same_bits, exact_product, fractions, hostile, round_fraction
 
 import precisionlab as pl
 
@@ -39,3 +39,10 @@ def test_long_numbers():
     assert pl.exact_matmul(np.array([2**62 + 1, -(2**62)]), [True, True]) == 1
     assert pl.matmul_error(1, [Fraction(1, 3)], [3]) == 0
     assert pl.matmul_error(2**80 + 1, [2**40], [2**40]) == 1
+
+
+def test_an_outlier_changes_only_how_its_own_row_and_column_are_worked_out():
+    a, b = np.random.default_rng(0).standard_normal((2, 2, 6, 6))
+    a[1, 2, 3], b[0, 4, 1], b[1, 0, 5] = 1e-300, 1e200, 1e-40
+    expected = [[[float(x) for x in row] for row in exact_product(*pair)] for pair in zip(a, b, strict=True)]
+    assert pl.exact_matmul(a, b).tolist() == expected

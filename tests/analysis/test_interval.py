@@ -86,3 +86,14 @@ def test_printing_and_bad_ends():
     for ends in [(2, 1), (np.nan, 1)]:
         with pytest.raises(ValueError, match="lo <= hi"):
             pl.Interval(*ends)
+
+
+def test_what_is_no_number_gives_the_whole_line():
+    infinity, row = pl.Interval(np.inf), np.float32([[np.nan, 1], [np.inf, 1], [3, 1]])
+    assert (infinity / infinity).width == (infinity * 0).width == np.inf
+    for product in (
+        pl.bracket(row, np.float32([0, 2]), precision="tf32"),
+        pl.bracket(row, np.float32([0, 2])),
+    ):
+        assert (product.lo.tolist(), product.hi.tolist()) == ([-np.inf, -np.inf, 2], [np.inf, np.inf, 2])
+    assert (pl.Interval([np.inf, 1]) @ np.array([0, 2])).width == np.inf

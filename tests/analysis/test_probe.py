@@ -30,6 +30,24 @@ def test_against_our_own_models(fields, expected):
     assert tuple(vars(found).values()) == expected
 
 
+@pytest.mark.parametrize(
+    ("operands", "sums", "result", "expected"),
+    [
+        ("bfloat16", "float32", "bfloat16", ("bf16", "NearestEven", 24, False, True)),
+        ("float16", "float32", "float16", ("fp16", "NearestEven", 24, False, True)),
+        ("float32", "float32", "float16", ("fp32", None, 24, False, True)),
+        ("float32", "float64", "float32", ("fp32", None, 25, False, True)),
+        ("float4_e2m1fn", "float32", "float32", ("e2m1", "NearestEven", None, False, True)),
+    ],
+)
+def test_the_results_format_is_not_taken_for_that_of_the_operands_or_the_sums(
+    operands, sums, result, expected
+):
+    found = pl.probe(lambda *pair: np.matmul(*(x.astype(operands).astype(sums) for x in pair)).astype(result))
+    assert tuple(vars(found).values()) == expected
+    assert {24: "24 bits, rounds", 25: "more than 24 bits", None: "not measured"}[expected[2]] in str(found)
+
+
 def test_numpy_is_plain_ieee():
     assert str(pl.probe(np.matmul)) == "Operands: fp32\nAccumulator: 24 bits, rounds\nSubnormals: survive"
 

@@ -31,6 +31,8 @@ PLANS = [
     (np.float32, {"fmt": "e2m1", "accumulator": "e3m2", "rounding": "Stochastic"}),
     (np.float64, {"rounding": "NegInf"}),
     (np.float64, {"precision": "tf32x3", "device": "xe2"}),
+    (np.float32, {"product_fmt": "fp16"}),
+    (np.float32, {"product_fmt": "fp32", "accumulator": "fp16", "rounding": "NegInf"}),
 ]
 BRACKETS = [
     (np.float32, "directed", {"kernel": "tile", "rounding": "PosInf", "flush_to_zero": True}),

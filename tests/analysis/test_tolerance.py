@@ -1,5 +1,6 @@
 import warnings
 
+import corpus
 import ml_dtypes
 import numpy as np
 import pytest
@@ -76,3 +77,53 @@ def test_it_warns_when_a_pass_says_little():
         assert_matmul_close(a @ a, a, a)
     with pytest.warns(UserWarning, match="not checked"):
         assert_matmul_close(np.float32(0), a * 1e30, a * 1e30)
+
+
+A, B = np.random.default_rng(1).standard_normal((2, 64, 64), np.float32)
+
+
+def test_a_failure_names_its_likely_cause_and_the_remedy_works():
+    a, b, vector_product = corpus.recorded("h100", "0/jax_bf16_bfloat16")
+    tiny, eye = np.exp(30 * (A - A.max(1, keepdims=True))), np.eye(64, dtype=np.float32)
+    for arguments, claim, remedy in [
+        ((vector_product, a, b), {}, {"product_fmt": "bf16"}),
+        (
+            (pl.mma(A, B, device="h100", operand_fmt="tf32"), A, B),
+            {"precision": "tf32"},
+            {"operand_rounding": "Zero"},
+        ),
+        ((np.where(tiny < 2**-126, 0, tiny), tiny, eye), {"device": "cpu"}, {"flush_to_zero": True}),
+    ]:
+        ((name, value),) = remedy.items()
+        with pytest.raises(AssertionError, match=f"A likely cause.*pass {name}={value!r}.$"):
+            assert_matmul_close(*arguments, **claim)
+        assert_matmul_close(*arguments, **claim, **remedy)
+    with pytest.raises(AssertionError) as caught:
+        assert_matmul_close(A[:, 1:] @ B[1:], A, B)
+    assert "likely cause" not in str(caught.value)
+
+
+def test_it_warns_when_zeros_would_pass():
+    a, b = np.random.default_rng(0).standard_normal((2, 4, 4096)).astype(ml_dtypes.float8_e4m3fn)
+    with pytest.warns(UserWarning, match="would pass a result of zeros"):
+        assert_matmul_close(pl.matmul(a, b.T), a, b.T)
+    with pytest.warns(UserWarning, match="would pass the bias alone"):
+        assert_matmul_close(A @ B * 1e-9 + 100, A, B, scale=1e-9, bias=100)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, ml_dtypes.bfloat16])
+def test_an_epilogue_passes_however_it_is_fused_and_a_wrong_one_fails(dtype):
+    a, b, bias, scale = A.astype(dtype), B.astype(dtype), 50 * B[0], np.abs(A[:, :1]) + 0.1
+    product = np.float32(a) @ np.float32(b)
+    from_the_bias = np.cumsum([bias + 0 * product, *np.float32(a.T)[:, :, None] * np.float32(b)[:, None]], 0)[
+        -1
+    ]
+    step_by_step = product.astype(dtype) * scale.astype(dtype) + bias.astype(dtype)
+    for observed, factor in [(product * scale + bias, scale), (step_by_step, scale), (from_the_bias, None)]:
+        assert_matmul_close(observed.astype(dtype), a, b, bias=bias, scale=factor)
+    for observed in (product * scale, (product + bias) * scale, product * scale + bias[:, None]):
+        with pytest.raises(AssertionError):
+            assert_matmul_close(observed.astype(dtype), a, b, bias=bias, scale=scale)
+    with pytest.raises(ValueError, match="`bias` has shape"):
+        assert_matmul_close(product, a, b, bias=bias[:3])

@@ -1,5 +1,7 @@
 """Every public function, with what people really pass."""
 
+from decimal import Decimal
+
 import jax
 import jax.numpy as jnp
 import ml_dtypes
@@ -212,3 +214,39 @@ def test_importing_changes_nothing_and_loads_no_front_end():
         from precisionlab import *
         assert emulate is pl.emulate and "blame" in dir(pl) and not jax.config.jax_enable_x64
     """)
+
+
+def test_a_list_is_never_narrowed_by_one_member():
+    assert pl.verified_solve([jnp.ones(2), [0.1, 0.2]], [1, 1])[0].mid == pytest.approx(-8, rel=1e-15)
+    assert pl.exact_matmul([jnp.float32(0), 0.1], [1, 1]) == 0.1
+    assert pl.exact_matmul([jnp.float32(0), jnp.int32(2**24 + 1)], [1, 1]) == 2**24 + 1
+    assert pl.exact_matmul([np.array([2**60 + 1]), [0.5], [-(2**60)]], [1]).tolist() == [
+        2.0**60,
+        0.5,
+        -(2.0**60),
+    ]
+    assert pl.matmul_error([2**60, 0.5], [np.array([2**60 + 1]), [0.5]], [1]).tolist() == [-1, 0]
+    # The arrays still choose the format, to which a Python number is then rounded just once.
+    for wrap in (jax.jit, lambda function: function):
+        assert wrap(lambda x: pl.add([x, 3 + 2**-7 + 2**-30], 0))(jnp.bfloat16(1))[1] == 3.015625
+    assert isinstance(pl.add([jnp.float32(1), 2.0], 0), jax.Array)
+
+
+def test_a_decimal_far_beyond_every_format_is_rounded_at_once():
+    numbers = [Decimal(text) for text in ("1e-99999999", "-1e99999999", "0e-99999999")]
+    assert pl.round_to(numbers, "fp16").tolist() == [0, -np.inf, 0]
+    assert pl.round_to(numbers, "fp16", "PosInf").tolist() == [2**-24, -65504, 0]
+    with pytest.raises(ValueError, match="too many digits"):
+        pl.exact_matmul(numbers, numbers)
+
+
+def test_bf16_that_numpy_has_saved_is_recognised(tmp_path):
+    np.savez(tmp_path / "saved.npz", a=X.astype(ml_dtypes.bfloat16))
+    a = np.load(tmp_path / "saved.npz")["a"]
+    with pytest.raises(TypeError, match=r"probably bf16.*\.view\(ml_dtypes\.bfloat16\)"):
+        pl.identify(a, a, a)
+    assert np.array_equal(a.view(ml_dtypes.bfloat16), X)
+
+
+def test_a_chunk_longer_than_the_sum_cuts_nothing():
+    assert np.array_equal(pl.error_bound(X, X, chunk=10**30), pl.error_bound(X, X))

@@ -239,3 +239,11 @@ def test_sharded_rows_give_the_same_bits():
 def test_64_bit_kernels_compile_inside_a_callers_32_bit_jit(operation):
     keys = jax.random.split(jax.random.key(0), len(A))
     assert_same_bits(jax.jit(jax.vmap(operation))(A, keys)[1], operation(A[1], keys[1]))
+
+
+def test_products_can_be_rounded_to_a_format_of_their_own():
+    a, b = (x.astype(jnp.bfloat16) for x in (A, B))
+    products = (a[:, :, None] * b).astype(np.float32).swapaxes(0, 1)
+    assert_same_bits(pl.matmul(a, b, product_fmt="bf16"), functools.reduce(np.add, products))
+    with pytest.raises(ValueError, match="cannot honour `product_fmt`"):
+        pl.matmul(a, b, product_fmt="bf16", kernel="tile")

@@ -191,3 +191,28 @@ def test_the_fixture_fails_the_test_that_leaks(pytester):
     result = pytester.runpytest_subprocess()
     result.assert_outcomes(passed=2, errors=1)
     result.stdout.fnmatch_lines(["*xpu.matmul.fp32_precision: 'none' -> 'tf32'*"])
+
+
+def test_the_flags_for_16_bit_products_reach_the_plan():
+    with pl.using(fmt="fp16", chunk=4):
+        assert "reduced_precision_reduction lets cuBLAS round" in str(pl.explain())
+        pl.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False, False
+        assert "✓ registry: cuda.matmul.allow_fp16_reduced_precision_reduction = False" in str(pl.explain())
+        assert pl.explain(fmt="bf16").ignored == ("registry",)
+    with pl.using(fmt="fp16"):
+        assert pl.matmul([2048, 1], [1, 1]) == 2049
+        pl.backends.cuda.matmul.allow_fp16_accumulation = True
+        assert (pl.matmul([2048, 1], [1, 1]), pl.explain().ignored) == (2048, ())
+        assert pl.explain(accumulator="fp32").ignored == pl.explain(device="xe2").ignored == ("registry",)
+        assert eval(repr(pl.current().registry), vars(pl)) == pl.current().registry
+
+
+def test_bfx9_is_for_cublas_on_blackwell():
+    permitted = registry(("cuda.matmul.fp32_precision", "bfx9"))
+    assert (
+        pl.explain(device="b200", registry=permitted).recipe
+        == pl.explain(device="b200", precision="bf16x9").recipe
+    )
+    assert (reading(registry=permitted), pl.explain(registry=permitted).ignored) == ("fp32", ("registry",))
+    with pytest.raises(RuntimeError, match="takes one of"):
+        registry(("fp32_precision", "bfx9"))

@@ -10,6 +10,7 @@ import pytest
 
 import precisionlab as pl
 from precisionlab.controls.plan import Reason
+from precisionlab.hardware.devices import DEVICES
 
 ROW, ONES = np.float32([1, 2**-25, 2**-25]), np.ones(3, np.float32)
 
@@ -154,3 +155,37 @@ def test_bad_settings_name_the_field_and_the_remedy(fields, error, message):
     for make in (pl.Settings, pl.explain, lambda **fields: pl.add(1, 2, **fields)):
         with pytest.raises(error, match=message):
             make(**fields)
+
+
+@pytest.mark.parametrize(
+    ("op", "fields", "evidence"),
+    [
+        ("sum", {}, "assumed"),
+        ("add", {"rounding": "PosInf", "flush_to_zero": True}, "recorded"),
+        ("add", {"rounding": "NearestAway"}, "published"),
+        ("add", {"rounding": "Stochastic"}, "assumed"),
+        ("div", {"device": "tpu"}, "assumed"),
+        ("matmul", {}, "recorded"),
+        ("matmul", {"device": "cpu"}, "assumed"),
+        ("matmul", {"fmt": "e2m1"}, "assumed"),
+        ("matmul", {"fmt": "e2m1", "device": "b200"}, "published"),
+    ],
+)
+def test_only_what_was_recorded_is_called_so(op, fields, evidence):
+    assert pl.explain(op, **fields).evidence == evidence
+
+
+def test_a_gap_in_the_model_is_not_called_a_gap_in_the_hardware():
+    assert pl.explain(fmt="e2m1", device="b200").uses_matrix_unit
+    for device in DEVICES:
+        said = str(pl.explain(fmt=pl.Format(6, 6), device=device, isa="ALL;XE3P"))
+        assert "is modelled on" in said
+        assert "has no" not in said
+
+
+def test_a_card_goes_by_its_own_generation_or_is_refused():
+    assert pl.Settings(device="rtx3090") == pl.Settings(device="RTX 3090") == pl.Settings(device="a100")
+    for card in ("rtx5090", "p100", "b300"):
+        with pytest.raises(ValueError, match=r"name its generation.*a100 \(Ampere\)") as caught:
+            pl.Settings(device=card)
+        assert "Did you mean" not in str(caught.value)

@@ -122,7 +122,7 @@ class Halving(MatrixUnit):
         return start + (a[..., None] * b[..., None, :]).sum(0) / 2
 
     def error_terms(self, size, operand_fmt, result):
-        return ErrorTerms(0 * size.terms + 0.5, 0, 0, 0, is_ieee=False)
+        return ErrorTerms(0 * size.terms + 0.5, 0, 0, 0, result.fmt.largest, is_ieee=False)
 
 
 def test_a_new_kind_of_unit_needs_only_a_class_and_a_row(monkeypatch):

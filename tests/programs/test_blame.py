@@ -199,3 +199,57 @@ def test_a_notebook_cell_is_listed_and_escaped(monkeypatch):
     assert "100.0%  cell:2  mul" in str(report)
     assert "return x * x  # &lt;script&gt;&amp;" in report._repr_html_()
     assert "width:100.0%" in report._repr_html_()
+
+
+HILBERT = 1 / np.float32(np.arange(6)[:, None] + np.arange(6) + 1)
+SOLVING = ["custom_linear_solve", "lu"]
+
+
+@pytest.mark.parametrize(
+    ("function", "x", "fields", "words"),
+    [
+        (
+            lambda a: jnp.linalg.solve(a, a[0]),
+            HILBERT,
+            {"native": SOLVING},
+            "`lu` runs in this machine's own",
+        ),
+        (lambda x: pl.round_to(x, "e2m1") @ POINTS.T, POINTS, {}, "a `pl.` operation"),
+        (lambda x: (x * 32).astype(jnp.int8).astype(x.dtype), POINTS, {}, "rounded to an integer"),
+        (lambda x: jnp.round(x), POINTS, {}, "rounded to an integer"),
+        (lambda x: (x.view(jnp.int32) >> 13 << 13).view(x.dtype), POINTS, {}, "reads the bits of a float"),
+        (lambda x: x.astype(jnp.bfloat16) * 1.001, np.float32(1), {}, "may have been rounded to bf16"),
+        (lambda x: x * x, POINTS, {"fmt": "fp64"}, "float64 has nothing finer"),
+        (lambda x: jnp.exp(x) / jnp.exp(x).sum(), POINTS + 1000, {}, "32 of 32 results have no reference"),
+        (lambda x: None, POINTS, {}, "returns no array"),
+    ],
+)
+def test_the_headline_tells_of_what_was_not_measured(function, x, fields, words):
+    report = pl.blame(function, **fields)(x)
+    assert words in report.unmeasured[0]
+    assert words in report.headline
+    assert "equals" not in str(report)
+    assert np.isnan(report.error) == ("no reference" in words or "no array" in words)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x * 1.001 - x,
+        lambda x: x * jnp.array([1.001], x.dtype) - x,
+        lambda x: jax.device_put(x * 1.001) - x,
+    ],
+)
+def test_a_constant_that_was_rounded_counts_as_it_was_written(function):
+    report = pl.blame(function, fmt="bf16")(np.ones(1))
+    assert (report.value, report.error, report.unmeasured) == (0, 1, ())
+    assert report.reference == pytest.approx(0.001)
+
+
+def test_nothing_is_unmeasured_in_a_plain_program():
+    for fields in ({}, {"fmt": "bf16"}):
+        assert (
+            pl.blame(lambda x: jax.nn.gelu(x @ x.T * 0.1).mean() + x.argmax(), **fields)(POINTS).unmeasured
+            == ()
+        )
+    assert pl.blame(lambda x: x * 2)(POINTS).headline == "The result equals the one in float64."

@@ -1,6 +1,9 @@
 """What goes in, what comes out, and what is refused."""
 
 import re
+import traceback
+import warnings
+from fractions import Fraction
 
 import equinox as eqx
 import jax
@@ -31,7 +34,8 @@ def test_trees_keywords_and_static_values_pass_through():
     def function(tree, count, *, name, rate):
         return {"name": name, "total": tree["x"][:count] * (rate if rate > 0 else 1) + tree["shift"][0]}
 
-    result = pl.emulate(function)({"x": X, "shift": [1.0]}, 1, name="first", rate=0.5)
+    with pytest.warns(UserWarning, match=r"kwargs\['rate'\] stayed in Python"):
+        result = pl.emulate(function)({"x": X, "shift": [1.0]}, 1, name="first", rate=0.5)
     assert result["name"] == "first"
     np.testing.assert_array_equal(result["total"], [[3, 1]])
 
@@ -53,6 +57,57 @@ def test_an_unknown_primitive_names_itself_its_line_and_the_way_out():
     assert pl.blame(factor, native=["cholesky"])(X).error == 0
 
 
+def test_only_what_was_refused_runs_natively():
+    def both(x):
+        return x * x, (x * np.complex64(1j)).imag
+
+    names = ["complex", "convert_element_type", "mul", "real", "imag"]
+    assert pl.emulate(both, fmt="fp32", rounding="PosInf", native=names)(1 + 2**-23)[0] == 1 + 3 * 2**-23
+    # With nothing refused, the name means every such operation.
+    assert pl.emulate(lambda x: x * x, fmt="fp32", rounding="PosInf", native="mul")(1 + 2**-23) == 1 + 2**-22
+
+
+def test_floats_hidden_between_integers_are_not_passed_over():
+    mesh = jax.sharding.Mesh(jax.devices()[:1], "all")
+    body = jax.shard_map(lambda n: (n / 47).astype(int), mesh=mesh, in_specs=jax.P(), out_specs=jax.P())
+    with pytest.raises(NotImplementedError, match="`shard_map`"):
+        pl.emulate(body)(np.int32([47]))
+
+
+def test_an_interval_is_never_cast_inward():
+    third = pl.Interval(np.float32(1)) / 3
+    for run in (
+        pl.emulate(lambda i: i * 1, fmt="bf16"),
+        lambda i: pl.emulate(lambda x: x[0], fmt="e4m3")([i]),
+    ):
+        assert Fraction(1, 3) in run(third)
+
+
+def test_a_module_that_is_the_function_has_its_weights_cast():
+    layer = eqx.nn.Linear(2, 2, key=jax.random.key(0))
+    result = pl.emulate(layer, fmt="bf16")(X[0])
+    assert result.dtype == jnp.bfloat16
+    assert np.array_equal(result, pl.emulate(lambda layer, x: layer(x), fmt="bf16")(layer, X[0]))
+
+
+def test_an_update_in_place_is_returned_or_reported():
+    def update(state):
+        state["weight"] = state["weight"] + 1
+
+    with pytest.warns(UserWarning, match=r"changed args\[0\]\['weight'\] in place.*nnx.update"):
+        pl.emulate(update)({"weight": X})
+    with warnings.catch_warnings(action="error"):
+        assert pl.emulate(lambda state: update(state) or state)({"weight": X})["weight"][0, 0] == 5
+
+
+@pytest.mark.parametrize("wrap", [pl.emulate, pl.blame])
+@pytest.mark.parametrize("function", [lambda x: np.sqrt(x), lambda x: x if x.sum() > 0 else -x])
+def test_a_use_of_the_values_is_told_at_the_users_line(wrap, function):
+    with pytest.raises(TypeError, match=r"At test_calls.py:\d+, `.*` needs the values.*use jnp") as caught:
+        wrap(function)(X)
+    assert len("".join(traceback.format_exception(caught.value)).splitlines()) < 25
+
+
 def test_a_dropped_rounding_mode_raises_or_warns():
     fields = {"kernel": "tile", "rounding": "PosInf"}
     with pytest.raises(pl.IgnoredSettingError, match=r"`dot_general` at test_calls\.py"):
@@ -61,6 +116,7 @@ def test_a_dropped_rounding_mode_raises_or_warns():
         pl.emulate(lambda x: x @ x, on_ignored="warn", **fields)(X)
 
 
+@pytest.mark.filterwarnings("ignore:Input type is incompatible")
 @pytest.mark.parametrize(
     ("call", "error", "text"),
     [
@@ -74,6 +130,11 @@ def test_a_dropped_rounding_mode_raises_or_warns():
         (lambda: pl.emulate(jnp.matmul, size_limit=100)(X, X), ValueError, "size limit"),
         (lambda: pl.emulate(jnp.convolve, size_limit=100)(X[0], X[0]), ValueError, "size limit"),
         (lambda: pl.emulate(lambda x: jnp.dot(x, x, precision="ANY_F8_ANY_F8_F32"))(X), ValueError, "8-bit"),
+        (
+            lambda: pl.emulate(lambda x: jax.lax.dot(x, x, preferred_element_type=np.int32))(X),
+            NotImplementedError,
+            "from floats to integers",
+        ),
         (lambda: jax.jit(pl.blame(abs))(X), TypeError, "actual values"),
     ],
 )

@@ -116,3 +116,55 @@ def test_a_traced_value_may_be_closed_over():
 def test_float64_under_a_32_bit_trace_is_refused():
     with pytest.raises(TypeError, match="jax_enable_x64"):
         jax.jit(pl.emulate(lambda x: x, fmt="fp64"))(A)
+
+
+@pl.fpmode(rounding="PosInf")
+def add_upward(a, b):
+    return a + b
+
+
+def test_a_scope_inside_a_program_holds_for_its_own_lines():
+    one, tiny, above = np.float32([1, 1e-10, 1 + 2**-23])
+
+    def program(a, b):
+        return add_upward(a, b), jax.jit(add_upward)(a, b), a + b
+
+    for run in (pl.emulate(program), jax.jit(pl.emulate(program)), lambda *x: pl.blame(program)(*x).value):
+        assert_same_bits(run(one, tiny), [above, above, one])
+    assert_same_bits(jax.vmap(pl.emulate(program))(one[None], tiny[None]), [[above], [above], [one]])
+    square = pl.fpmode("PosInf")(lambda x: x * above * above)
+    assert jax.grad(pl.emulate(square))(one) == 1 + 3 * 2**-23
+    with pl.fpmode("PosInf"):  # one outside yields to the emulation's own settings
+        assert jax.jit(pl.emulate(jnp.add, rounding="NearestEven"))(one, tiny) == 1
+
+
+def test_a_scope_inside_a_program_inherits_writes_knobs_and_is_never_dropped_in_silence():
+    def product(x):
+        with pl.using():
+            before = x @ jnp.eye(1)
+            pl.backends.cuda.matmul.fp32_precision = "ieee"
+            return before, x @ jnp.eye(1)
+
+    x = np.float32([4099])
+    assert_same_bits(pl.emulate(product)(x), [[4100], [4099]])
+    assert pl.emulate(pl.using(chunk=8)(lambda x: x @ jnp.eye(1)), precision="bf16")(x) == 4096
+    with pytest.warns(pl.IgnoredSettingWarning, match="fmt='bf16' is dropped"):
+        pl.emulate(pl.using(fmt="bf16")(lambda x: x + x))(x)
+    random = pl.fpmode("Stochastic")(lambda x: x.astype(jnp.bfloat16))
+    with pytest.raises(ValueError, match="key="):
+        pl.emulate(random)(x)
+    assert len(set(pl.emulate(random, key=jax.random.key(0))(np.full(64, 1 + 2**-8, np.float32)))) == 2
+    with pytest.raises(RuntimeError, match="plain function"):
+        pl.emulate(lambda x: next(pl.fpmode("PosInf")(lambda: (yield x + x))()))(x)
+
+
+def test_a_key_for_each_call_moves_every_weight():
+    @jax.jit
+    def update(key, weights):
+        return pl.emulate(lambda w: w + 1e-3, rounding="Stochastic", key=key)(weights)
+
+    weights = jnp.ones(200, jnp.bfloat16)
+    for key in jax.random.split(jax.random.key(0), 100):
+        weights = update(key, weights)
+    assert np.all(weights > 1)
+    assert np.mean(np.float32(weights)) == pytest.approx(1.1, abs=0.01)

@@ -40,8 +40,7 @@ def dtype_for(settings: Settings) -> str:
 
 def key_for(settings: Settings) -> jax.Array | None:
     """A fixed key, if the settings need one, so that a panel shows the same picture each time."""
-    is_random = Rounding.Stochastic in (settings.rounding, settings.operand_rounding)
-    return jax.random.key(0) if is_random else None
+    return jax.random.key(0) if settings.is_stochastic else None
 
 
 def estimate_caveat(plan: Plan) -> str:

@@ -64,7 +64,7 @@ def walk_block(
     """c plus the dot product of a and b, whose entries must be finite numbers of `operand_fmt`."""
     model, fmt, result_fmt = as_device(device), as_format(operand_fmt), as_format(accumulator)
     if (instruction := model.instruction(fmt, result_fmt)) is None:
-        raise ValueError(f"{model.explain_missing_unit(fmt, result_fmt)}.")
+        raise ValueError(f"There is no block to walk: {model.explain_missing_unit(fmt, result_fmt)}.")
     if not isinstance(adder := instruction.unit, TensorCore):
         raise ValueError(
             f"The {fmt} unit of {model.name} is modelled as {adder.description}, not as a tensor core."

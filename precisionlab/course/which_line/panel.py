@@ -60,7 +60,7 @@ class WhichLine(Panel):
         self.picture.show(result, self.shift.value)
         self.source.show(report)
         if not report.rows or not report.rows[0].share:
-            return markup.escape("No line causes any error.")
+            return markup.escape(report.headline)
         top = report.rows[0]
         cause = "the cast of the data" if top.primitive == "arguments" else markup.code(top.primitive)
         share = markup.value("share", f"{top.share:.0%}")
@@ -69,7 +69,7 @@ class WhichLine(Panel):
             markup.value("line", top.line),
             " causes ",
             share,
-            " of the error, most of it in ",
+            f" of the {'measured ' * bool(report.unmeasured)}error, most of it in ",
             cause,
             ".",
         )

@@ -1,12 +1,13 @@
 """Which rule runs each primitive. The keys are names, since JAX's versions differ in what they have."""
 
 import contextlib
+import dataclasses
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
-from jax.extend.core import Jaxpr, jaxprs_in_params
+from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
 
 from precisionlab.compute.kernels import PREFIX
 from precisionlab.floats.formats import DTYPE_FORMATS
@@ -16,6 +17,9 @@ from precisionlab.programs.rules.movement import move, natively
 from precisionlab.programs.steps import Step, is_float
 
 Rule = Callable[..., Any]
+_PRODUCTS = ("dot_general", "conv_general_dilated")
+PLACEMENTS = ("device_put", "sharding_constraint", "reshard", "pvary")
+_IF_REFUSED = "?"  # after a name in `Step.native`: only where it cannot be emulated
 
 
 def _each(names: str, rule: Rule) -> dict[str, Rule]:
@@ -77,12 +81,12 @@ RULES: dict[str, Rule] = {
         optimization_barrier empty empty2""",
         move,
     ),
-    # These read bits, place arrays, or leave the device. `custom_lin` raises JAX's own error.
+    # These read bits, or leave the device. `custom_lin` raises JAX's own error.
     **_each(
-        """bitcast_convert_type nextafter device_put sharding_constraint reshard pvary custom_lin
-        debug_callback debug_print pure_callback io_callback""",
+        "bitcast_convert_type nextafter custom_lin debug_callback debug_print pure_callback io_callback",
         natively,
     ),
+    **dict.fromkeys(PLACEMENTS, natively),
 }
 
 
@@ -91,25 +95,38 @@ def is_library_kernel(step: Step) -> bool:
     return step.name == "jit" and step.params["name"].startswith(PREFIX)
 
 
+def _inexact_dtypes(equation: JaxprEqn) -> set[Any]:
+    """Those that go in and out, and those of any jaxpr inside."""
+    types = [x.aval for x in (*equation.invars, *equation.outvars) if hasattr(x.aval, "dtype")]
+    inner = (_inexact_dtypes(each) for jaxpr in jaxprs_in_params(equation.params) for each in jaxpr.eqns)
+    return {x.dtype for x in types if jnp.issubdtype(x.dtype, jnp.inexact)}.union(*inner)
+
+
+def _obstacle(step: Step) -> str | None:
+    """What keeps an operation from being emulated, as the end of a sentence; None if nothing does."""
+    inexact, rule = _inexact_dtypes(step.equation), RULES.get(step.name)
+    if not inexact:
+        return None
+    if step.name == "scatter" and step.params["update_jaxpr"] is not None:
+        return " with a function to apply"
+    if rule not in (move, natively) and (strangers := inexact - set(DTYPE_FORMATS)):
+        return f" on {strangers.pop()}"
+    if step.name in _PRODUCTS and not is_float(step.output_types[0]):
+        return " from floats to integers"
+    return None if rule else ""
+
+
 def rule_for(step: Step) -> Rule:
-    dtypes = [x.dtype for x in step.input_types + step.output_types if hasattr(x, "dtype")]
-    inexact = [dtype for dtype in dtypes if jnp.issubdtype(dtype, jnp.inexact)]
-    rule = RULES.get(step.name)
     if step.name in step.native or is_library_kernel(step):
         return natively
-    if not inexact:
-        return move
-    if step.name == "scatter" and step.params["update_jaxpr"] is not None:
-        missing = " with a function to apply"
-    elif rule not in (move, natively) and (strangers := set(inexact) - set(DTYPE_FORMATS)):
-        missing = f" on {strangers.pop()}"
-    elif rule is None:
-        missing = ""
-    else:
-        return rule
+    if (obstacle := _obstacle(step)) is None:
+        return RULES[step.name] if _inexact_dtypes(step.equation) else move
+    if step.name + _IF_REFUSED in step.native:
+        return natively
+    names = sorted({*(name.removesuffix(_IF_REFUSED) for name in step.native), step.name})
     raise NotImplementedError(
-        f"`{step.name}` at {step.location} cannot be emulated{missing}. "
-        f"Pass native={sorted({*step.native, step.name})} to let it run in this machine's own arithmetic."
+        f"`{step.name}` at {step.location} cannot be emulated{obstacle}. "
+        f"Pass native={names} to let it run in this machine's own arithmetic."
     )
 
 
@@ -128,14 +145,26 @@ def run_rule(step: Step, inputs: list[Any]) -> list[Any]:
     return [carry(x) for x in (result if step.equation.primitive.multiple_results else [result])]
 
 
-def check_sizes(jaxpr: Jaxpr, caller: Step) -> None:
-    """Refuse a program with a product past the size limit, before anything is copied or run."""
+def every_step(jaxpr: Jaxpr, caller: Step) -> Iterator[Step]:
+    """The operations that run under the caller's settings, at any depth."""
+    caller = dataclasses.replace(caller, key=None)
     for equation in jaxpr.eqns:
         step = caller.enter(equation, 0)
-        if step.name in ("emulate", *step.native) or is_library_kernel(step):
-            continue  # these have settings of their own, or none
-        if step.name in ("dot_general", "conv_general_dilated") and is_float(step.output_types[0]):
+        if step.name != "emulate" and not is_library_kernel(step):  # these have settings of their own
+            yield step
+            for inner in jaxprs_in_params(step.params):
+                yield from every_step(inner, step)
+
+
+def check_sizes(jaxpr: Jaxpr, caller: Step) -> None:
+    """Refuse a program with a product past the size limit, before anything is copied or run."""
+    for step in every_step(jaxpr, caller):
+        if step.name in _PRODUCTS and step.name not in step.native and is_float(step.output_types[0]):
             with _at_the_users_line(step):
                 products.check_size(step)
-        for inner in jaxprs_in_params(step.params):
-            check_sizes(inner, step)
+
+
+def narrow_native(native: frozenset[str], steps: list[Step]) -> frozenset[str]:
+    """A name that lets a refused operation through, such as a complex `mul`, must not free the real ones."""
+    refused = {step.name for step in steps if step.name in native and _obstacle(step) is not None}
+    return native - refused | {name + _IF_REFUSED for name in refused}

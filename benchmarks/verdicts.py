@@ -1,0 +1,33 @@
+"""Run `identify` on the whole corpus of honest products and planted bugs, and count its verdicts."""
+
+import collections
+import sys
+from pathlib import Path
+
+import precisionlab as pl
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
+import corpus
+
+
+def main() -> None:
+    counts, largest_missed = collections.Counter(), 0.0
+    for case in corpus.HONEST + corpus.PLANTED:
+        *arguments, size = case.arguments()
+        found = pl.identify(*arguments, progress=False)
+        kind = f"honest, {case.device}"
+        if case.bug:
+            kind = f"bug, {'over' if size > corpus.LARGER else 'under'} {corpus.LARGER} times the rounding"
+            largest_missed = max(largest_missed, size * (found.conclusion in ("exact", "rounding")))
+        counts[kind, found.conclusion] += 1
+        counts[kind, "names its device"] += bool(found.devices)
+        if fault := corpus.fault(case, found, size):
+            counts[kind, fault] += 1
+            print(f"{fault.upper()}: {case}\n{found}\n", flush=True)
+    for (kind, outcome), count in sorted(counts.items()):
+        print(f"{kind:36} {outcome:18} {count}")
+    print(f"The largest bug that was missed is {largest_missed:.2g} times the rounding.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,6 @@
+"""The work behind `identify`, and behind the hints of `assert_matmul_close`.
+
+An `observation` is a product with what its `saving` did to it. Each of the `families` reads the operands
+in its own way, and leaves `residuals`, on which the `judgement` rests. The `search` looks for the exact
+bits, and `verdicts` holds the sentences.
+"""

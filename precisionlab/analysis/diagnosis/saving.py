@@ -1,0 +1,98 @@
+"""What happened to some numbers between the kernel and us, as far as their values show.
+
+A dtype proves little: a bf16 result is often saved as float32, and a small one pasted from a printout.
+"""
+
+import dataclasses
+import functools
+from decimal import Decimal
+from typing import NamedTuple
+
+import numpy as np
+
+from precisionlab.floats.formats import BF16, FP16, FP32, Format
+
+_MOST_READ = 2048  # values whose decimal digits are counted
+_FEWEST_DIGITS = 3  # 100 and 200 are likelier to be exact than printed with one digit
+
+
+def cast(values: np.ndarray, fmt: Format) -> np.ndarray:
+    """Values rounded to a format that has a dtype, as float64."""
+    return values.astype(fmt.dtype).astype(np.float64)
+
+
+def fits(values: np.ndarray, fmt: Format) -> bool:
+    return np.array_equal(cast(values, fmt), values, equal_nan=True)
+
+
+class Digits(NamedTuple):
+    """The most that any value has. Whichever of the two a printout fixed, the other does no harm."""
+
+    significant: int
+    decimals: int
+
+    def doubt(self, values: np.ndarray) -> np.ndarray:
+        """Half a unit of the last digit."""
+        leading = np.floor(np.log10(np.where(np.isfinite(values), np.abs(values), 0)))
+        return np.maximum(10.0 ** (leading + 1 - self.significant), 10.0**-self.decimals) / 2
+
+
+def printed_digits(values: np.ndarray) -> Digits | None:
+    """The digits of values that are too short in decimal to have come straight from arithmetic."""
+    if fits(values, BF16) or fits(values, FP16):
+        return None
+    is_single = fits(values, FP32)
+    some = np.unique(values[np.isfinite(values) & (values != 0)].ravel()[:_MOST_READ])
+    decimals = [Decimal(str(x)).normalize() for x in some.astype(np.float32 if is_single else np.float64)]
+    significant = max((len(x.as_tuple().digits) for x in decimals), default=17)
+    # A third of all float32 numbers need just seven digits, so only many of them together show anything.
+    if significant > (14 if not is_single else 7 if len(some) >= 32 else 6):
+        return None
+    places = max(-int(x.as_tuple().exponent) for x in decimals)
+    return Digits(max(significant, _FEWEST_DIGITS), max(places, 0))
+
+
+@dataclasses.dataclass(frozen=True)
+class Saving:
+    stated: Format  # that of the dtype
+    formats: tuple[Format, ...]  # the result may have gone through any of these; the coarsest is first
+    digits: Digits | None = None
+    is_truncated: bool = False
+
+    def span(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The least and the greatest numbers that could have been saved as `values`."""
+        doubt = self.digits.doubt(values) if self.digits else 0.0
+        binade = 2.0 ** np.floor(np.log2(np.abs(values) + doubt))
+        gap = np.sum([np.maximum(binade, fmt.smallest_normal) * fmt.epsilon for fmt in self.formats], axis=0)
+        shift = np.copysign(gap / 2, values) if self.is_truncated else 0
+        return values + shift - gap / 2 - doubt, values + shift + gap / 2 + doubt
+
+    def count_equal(self, result: np.ndarray, values: np.ndarray) -> int:
+        """How many entries of `result` would be saved as `values`. Any NaN equals any NaN."""
+        counts = []
+        for *earlier, fmt in [*zip(self.formats), self.formats[::-1]]:
+            saved = cast(functools.reduce(cast, earlier, result), fmt)
+            same = (saved.view(np.uint64) == values.view(np.uint64)) | (np.isnan(saved) & np.isnan(values))
+            if self.digits:
+                same |= (np.abs(saved - values) <= self.digits.doubt(values)) | (saved == cast(values, fmt))
+            counts.append(int(same.sum()))
+        return max(counts)
+
+
+def infer(values: np.ndarray, stated: Format, others: list[Format], is_rounded: bool) -> Saving:
+    """How `values` were saved. `stated` is the format of their dtype, and `others` are those to try."""
+    digits = printed_digits(values) if is_rounded else None
+
+    def holds_all(fmt: Format) -> bool:
+        if not digits:
+            return fits(values, fmt)
+        # NumPy prints the fewest digits that name a value in its own format, whatever its neighbours need.
+        some = values.ravel()[:_MOST_READ]
+        is_shortest = fmt in (FP16, FP32) and np.allclose(
+            [float(str(x)) for x in some.astype(fmt.dtype)], some, rtol=FP32.epsilon, atol=0, equal_nan=True
+        )
+        slack = digits.doubt(values) + np.abs(values) * FP32.epsilon
+        return is_shortest or not np.any(np.abs(cast(values, fmt) - values) > slack)
+
+    formats = [stated, *(fmt for fmt in others if not fmt.holds(stated) and holds_all(fmt))]
+    return Saving(stated, tuple(sorted(formats, key=lambda fmt: fmt.fraction_bits)), digits)

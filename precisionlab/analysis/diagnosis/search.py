@@ -1,0 +1,156 @@
+"""The search behind `identify`: which matrix unit, and which cut of K, gives the observed bits?
+
+Compiling costs far more than computing here. So each unit is compiled once, for a small block of one shape,
+and a sample of any product is fed through that, in every cut. Only the finalists run on the whole product.
+"""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from precisionlab.analysis.diagnosis import families
+from precisionlab.analysis.diagnosis.observation import Observation
+from precisionlab.compute.execution import run
+from precisionlab.compute.kernels import kernel
+from precisionlab.compute.products import matmul
+from precisionlab.compute.splitting import combine_chunks
+from precisionlab.controls.plan import Recipe
+from precisionlab.controls.planner import plan_for
+from precisionlab.controls.settings import Settings
+from precisionlab.floats.formats import FP16, Format
+from precisionlab.floats.modes import Target
+from precisionlab.hardware.devices import DEVICES
+from precisionlab.hardware.unit import MatrixUnit
+
+ROWS, COLUMNS = 4, 8  # of a sample
+_TERMS, _CHUNKS = 64, 64  # in one call. Every unit's block must divide the terms
+# Each finalist is compiled and run on the whole product, and on small integers hundreds would tie.
+_MOST_FINALISTS = 6
+
+
+class Trial(NamedTuple):
+    matches: int
+    group: list[Settings]  # one arithmetic, on each device that has it
+
+
+def units(family: Settings, accumulator: Format | None = None) -> list[list[Settings]]:
+    """Each distinct way to add up a family's products, as the settings of the devices that share it."""
+    groups: dict[Any, list[Settings]] = {}
+    without_unit = "cpu" if plan_for("matmul", family).uses_matrix_unit else family.device
+    for device in sorted(DEVICES, key=lambda name: (name != "h100", name != "cpu")):
+        settings = family.replace(device=device, accumulator=accumulator)
+        plan = plan_for("matmul", settings)
+        if plan.uses_matrix_unit or (device == without_unit and not accumulator):
+            for fields in plan.recipe.unit.variants:
+                recipe = families.recipe_of(variant := settings.replace(**fields))
+                # Short operands multiply exactly, and then it makes no difference whether a chain fuses.
+                if not fields or 2 * recipe.operand.fmt.fraction_bits >= recipe.result.fmt.fraction_bits:
+                    groups.setdefault((recipe.unit, recipe.operand), []).append(variant)
+    return list(groups.values())
+
+
+def chunk_sizes(depth: int) -> list[int]:
+    """Powers of two, multiples of 16, and even shares of K rounded up to a kernel's step."""
+    shares = {-(-depth // (parts * step)) * step for parts in range(2, 17) for step in (8, 32)}
+    shares |= {-(-depth // parts) for parts in range(2, 5)}
+    sizes = shares | set(range(16, 257, 16)) | {2**power for power in range(3, depth.bit_length())}
+    return sorted((size for size in sizes if depth / 64 <= size < depth), reverse=True)
+
+
+@kernel
+def _advance(
+    a: jax.Array, b: jax.Array, total: jax.Array, *, unit: MatrixUnit, fmt: Format, result: Target
+) -> Any:
+    return unit.multiply_accumulate(a, b, total, fmt, result, None)
+
+
+def _sum_spans(
+    a: np.ndarray, b: np.ndarray, spans: list[tuple[int, int]], recipe: Recipe
+) -> Iterator[np.ndarray]:
+    """The sum from zero over each span of K. With the longest first, few calls are half empty."""
+    (rows, depth), columns, carrier = a.shape, b.shape[1], recipe.operand.fmt.carrier
+    # One more term, of zeros, stands in wherever a span has ended.
+    left = np.pad(a.T, [(0, 1), (0, ROWS - rows)]).astype(carrier)
+    right = np.pad(b, [(0, 1), (0, COLUMNS - columns)]).astype(carrier)
+    advance = functools.partial(_advance, unit=recipe.unit, fmt=recipe.operand.fmt, result=recipe.result)
+
+    def add_up(starts: np.ndarray, ends: np.ndarray) -> Any:
+        total = np.zeros((_CHUNKS, ROWS, COLUMNS))
+        for offset in range(0, max(ends - starts), _TERMS):
+            terms = starts + offset + np.arange(_TERMS)[:, None]
+            terms = np.where(terms < ends, terms, depth)
+            total = np.asarray(advance(left.take(terms, 0), right.take(terms, 0), total))
+        return total
+
+    for first in range(0, len(spans), _CHUNKS):
+        batch = spans[first : first + _CHUNKS]
+        totals = run(add_up, [], list(np.pad(batch, [(0, _CHUNKS - len(batch)), (0, 0)]).T))
+        yield from totals[: len(batch), :rows, :columns].astype(recipe.result.fmt.dtype)
+
+
+def every_cut(settings: Settings, sample: Observation) -> Iterator[tuple[dict[str, Any], np.ndarray]]:
+    """For each way to cut K, the uncut first: its fields, and the sample's product."""
+    (a,), (b,) = families.operands(settings, sample.a, sample.b)
+    depth, recipe = sample.a.shape[-1], families.recipe_of(settings)
+    sizes = [depth, *(chunk_sizes(depth) if recipe.passes == 1 else [])]
+    cuts = {size: [(start, min(start + size, len(b))) for start in range(0, len(b), size)] for size in sizes}
+    spans = sorted({span for cut in cuts.values() for span in cut}, key=lambda span: span[0] - span[1])
+    sums = dict(zip(spans, _sum_spans(a, b, spans, recipe), strict=True))
+
+    yield {}, combine_chunks([sums[span] for span in cuts.pop(depth)], "sequential", np.add)
+    for size, cut in cuts.items():
+        # The orders part only from four chunks on, and the last two from five.
+        for combine in ("sequential", "pairwise", "strided")[: max(len(cut) - 2, 1)]:
+            yield (
+                {"chunk": size, "combine": combine},
+                combine_chunks([sums[span] for span in cut], combine, np.add),
+            )
+
+
+def _on_sample(group: list[Settings], sample: Observation) -> list[Trial]:
+    """The group's best two cuts."""
+    scores = [(sample.matches(result), cut) for cut, result in every_cut(group[0], sample)]
+    best = sorted(scores, key=lambda score: -score[0])[:2]
+    return [Trial(matches, [settings.replace(**cut) for settings in group]) for matches, cut in best]
+
+
+def best_matches(
+    tried: list[Settings], data: Observation, counted: Callable[[Any, str], Iterator[Any]]
+) -> tuple[list[Trial], list[Trial]]:
+    """Trials on the whole of `data`, best first; and those that matched a sample but were not run on it."""
+    sample, trials, finalists = data.sample(ROWS, COLUMNS), list[Trial](), list[Trial]()
+
+    wants_ties = data.keeps_fp32  # with fewer bits, nearly everything would tie
+
+    def run_on_whole(trial: Trial) -> None:
+        trials.remove(trial)
+        finalists.append(Trial(data.matches(matmul(data.a, data.b, settings=trial.group[0])), trial.group))
+
+    for family in tried:
+        exact = [trial.group[0] for trial in finalists if trial.matches == data.observed.size]
+        # After an exact match, only a family that reads the operands alike can tie with it.
+        if len(finalists) >= _MOST_FINALISTS or (exact and not _read_alike(exact[0], family, sample)):
+            continue
+        groups = units(family) + (units(family, FP16) if FP16 in data.saved.formats else [])
+        budget = min(len(finalists) + _MOST_FINALISTS // 2, _MOST_FINALISTS)
+        for group in counted(groups, f"Matrix units for {family.precision or family.fmt}"):
+            trials += (new := _on_sample(group, sample))
+            for trial in new[: 2 if wants_ties else 1]:
+                if trial.matches == sample.observed.size and len(finalists) < budget:
+                    run_on_whole(trial)
+                    if finalists[-1].matches == data.observed.size and not wants_ties:
+                        return sorted(finalists, key=lambda trial: -trial.matches), []
+    if not finalists:
+        run_on_whole(max(trials, key=lambda trial: trial.matches))
+    unchecked = [trial for trial in trials if trial.matches == sample.observed.size]
+    return sorted(finalists, key=lambda trial: -trial.matches), unchecked
+
+
+def _read_alike(first: Settings, second: Settings, data: Observation) -> bool:
+    if (first.flush_to_zero, first.product_fmt) != (second.flush_to_zero, second.product_fmt):
+        return False
+    pairs = zip(*(families.operands(family, data.a, data.b) for family in (first, second)), strict=True)
+    return all(np.array_equal(x, y, equal_nan=True) for x, y in pairs)
