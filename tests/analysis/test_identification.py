@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import ml_dtypes
 import numpy as np
 import pytest
-from corpus import recorded
+from corpus import SAVINGS, recorded
 from judges import assert_same_bits, hopper
 
 import precisionlab as pl
@@ -116,8 +116,15 @@ def test_a_narrow_result_names_its_format_and_no_device():
 def test_a_printout_is_judged_to_its_digits():
     a, b = LEFT[:4, :4], RIGHT[:4, :4]
     assert "look rounded to 5 digits" in str(verdict(a, b, printed(a @ b)))
+    assert "rounded to 6 decimals" in str(verdict(LEFT, RIGHT, SAVINGS["six decimals"](LEFT @ RIGHT)))
     assert "operands look printed" in str(verdict(printed(a), printed(b), printed(a @ b)))
     verdict(a, b, printed(a @ b * 1.001), "bug")
+
+
+def test_a_result_that_is_mostly_exact_still_shows_its_saving():
+    a, b = (x * (abs(x) > 1.7) for x in (LEFT, RIGHT))
+    assert np.mean(a @ b == 0) > 0.5
+    assert verdict(a, b, np.float32((a @ b).astype(BF16))).family.fmt == "fp32"
 
 
 def test_flushed_subnormals_are_named():

@@ -1,10 +1,13 @@
 """What only a real GPU can confirm. On such a machine, the rest of the suite runs on the GPU too."""
 
+import json
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from judges import assert_same_bits, hostile
+from judges import ROOT, assert_same_bits, hostile
 
 import precisionlab as pl
 
@@ -27,6 +30,35 @@ def test_probing_pytorch(precision, monkeypatch):
     monkeypatch.setattr(torch.backends.cuda.matmul, "fp32_precision", precision)
     found = pl.probe(lambda a, b: torch.from_numpy(a).cuda() @ torch.from_numpy(b).cuda())
     assert found == pl.probe(lambda a, b: pl.matmul(a, b, precision=precision))
+
+
+def lesson_8_snippet(call):
+    cells = json.loads(next(ROOT.glob("notebooks/08-*.ipynb")).read_text("utf-8"))["cells"]
+    blocks = re.findall(
+        r"```python\n(.*?)```", "".join(line for cell in cells for line in cell["source"]), re.DOTALL
+    )
+    (source,) = (block for block in blocks if call in block)
+    return source
+
+
+@pytest.mark.parametrize(("dtype", "fmt"), [("float32", "fp32"), ("float16", "fp16"), ("bfloat16", "bf16")])
+def test_the_snippets_of_lesson_8_run_as_printed(dtype, fmt, tmp_path, monkeypatch):
+    torch = pytest.importorskip("torch")
+    monkeypatch.chdir(tmp_path)
+    torch.manual_seed(0)
+    a, b = torch.randn(2, 256, 256, device="cuda", dtype=getattr(torch, dtype), requires_grad=True)
+    names = {"np": np, "pl": pl, "torch": torch, "a": a, "b": b, "dtype": a.dtype}
+    exec(lesson_8_snippet("np.savez"), names)
+    mine = np.load("product.npz")
+    found = pl.identify(mine["a"], mine["b"], mine["observed"], progress=False)
+    assert (found.conclusion in ("exact", "rounding"), found.family.fmt, found.devices) == (True, fmt, ())
+
+    probed = eval(lesson_8_snippet("pl.probe"), names)
+    assert (probed.operand_fmt, probed.accumulator_bits, probed.accumulator_truncates) == (
+        fmt,
+        24,
+        fmt != "fp32",
+    )
 
 
 def test_jax_divides_as_modelled():

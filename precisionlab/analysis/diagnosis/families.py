@@ -80,8 +80,11 @@ def _readings(data: Observation) -> Iterator[Settings]:
         else:
             yield from (Settings(fmt=wide, precision=name, operand_rounding=mode) for mode in _MODES)
     yield from (Settings(fmt=fp8) for fp8 in (E4M3, E5M2) if not fp8.holds(wide))
-    if wide == FP32 and not (data.fit(FP16) or data.fit(BF16)):
-        yield from (Settings(fmt=FP32, precision=name) for name in _SPLITS)
+    if wide == FP32 and not data.fit(BF16):
+        # All but the last split hold an fp16 number whole, and so are fp32 over again.
+        yield from (
+            Settings(fmt=FP32, precision=name) for name in (_SPLITS[-1:] if data.fit(FP16) else _SPLITS)
+        )
 
 
 def _meets_subnormals(data: Observation, fmt: Format, result: Format) -> bool:
@@ -112,8 +115,10 @@ def closest_first(data: Observation) -> list[list[Settings]]:
     A bug or a narrow result moves the values away from many of them alike, and then the likeliest leads.
     """
     sample, distances = data.sample(16, 32), {}
+    low, high = data.saved.span(sample.observed)
     for family in families(data):
         gaps = np.abs(sample.observed - reference(family, *operands(family, sample.a, sample.b)))
+        gaps = np.maximum(gaps, (high - low) / 4)  # to come nearer than the saving keeps is luck
         gaps = np.nan_to_num(gaps[np.isfinite(sample.observed)], nan=1e300, posinf=1e300)
         distances[family] = float(np.quantile(gaps, 0.75)) if gaps.size else 0.0
     least = min(distances.values())

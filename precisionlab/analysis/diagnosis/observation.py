@@ -76,10 +76,12 @@ def observe(observed: Operand, a: Operand, b: Operand) -> Observation:
     left, right = (np.broadcast_to(x, batch + x.shape[-2:]).reshape(-1, *x.shape[-2:]) for x in (left, right))
     result, stated = result.reshape(math.prod(batch), left.shape[1], -1), observed.fmt or FP64
     data = Observation(left, right, result, storage_format(a, b), saving.Saving(stated, (stated,)))
-    if data.is_dead:  # zeros and NaN fit every format, and so show none
+    product = left @ right
+    # Zeros and NaN fit every format, and small whole numbers many, although nothing was rounded.
+    if data.is_dead or np.array_equal(product, result):
         return data
-
-    # Small whole numbers fit a narrow format, and look printed, although nothing was rounded.
-    is_rounded = np.mean(left @ right == result) <= 0.5
-    formats = [*(fp8 for fp8 in (E5M2, E4M3) if data.fit(fp8)), BF16, FP16] if is_rounded else []
-    return dataclasses.replace(data, saved=saving.infer(result, stated, [*formats, FP32], bool(is_rounded)))
+    formats = [*(fp8 for fp8 in (E5M2, E4M3) if data.fit(fp8)), BF16, FP16, FP32]
+    digits = saving.printed_digits(result)
+    if digits and not np.any(product % 1 > 0) and np.all(digits.doubt(result) < 1):
+        digits = None
+    return dataclasses.replace(data, saved=saving.infer(result, stated, formats, digits))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from precisionlab.floats.formats import BF16, FP16, FP32, Format
+from precisionlab.floats.formats import BF16, FP16, FP32, FP64, Format
 
 _MOST_READ = 2048  # values whose decimal digits are counted
 _FEWEST_DIGITS = 3  # 100 and 200 are likelier to be exact than printed with one digit
@@ -31,6 +31,10 @@ class Digits(NamedTuple):
     significant: int
     decimals: int
 
+    def describe(self, values: np.ndarray) -> str:
+        by_decimals = np.mean(self.doubt(values) == 10.0**-self.decimals / 2) > 0.9
+        return f"{self.decimals} decimals" if by_decimals else f"{self.significant} digits"
+
     def doubt(self, values: np.ndarray) -> np.ndarray:
         """Half a unit of the last digit."""
         leading = np.floor(np.log10(np.where(np.isfinite(values), np.abs(values), 0)))
@@ -45,11 +49,12 @@ def printed_digits(values: np.ndarray) -> Digits | None:
     some = np.unique(values[np.isfinite(values) & (values != 0)].ravel()[:_MOST_READ])
     decimals = [Decimal(str(x)).normalize() for x in some.astype(np.float32 if is_single else np.float64)]
     significant = max((len(x.as_tuple().digits) for x in decimals), default=17)
+    places = max((-int(x.as_tuple().exponent) for x in decimals), default=0)
     # A third of all float32 numbers need just seven digits, so only many of them together show anything.
-    if significant > (14 if not is_single else 7 if len(some) >= 32 else 6):
-        return None
-    places = max(-int(x.as_tuple().exponent) for x in decimals)
-    return Digits(max(significant, _FEWEST_DIGITS), max(places, 0))
+    are_short = significant <= (14 if not is_single else 7 if len(some) >= 32 else 6)
+    # With a fixed number of decimals, the large values may be long, and only the small ones show the cut.
+    small_are_short = np.sum(np.abs(some) * (FP32 if is_single else FP64).epsilon * 10 < 10.0**-places) >= 2
+    return Digits(max(significant, _FEWEST_DIGITS), max(places, 0)) if are_short or small_are_short else None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,9 +84,8 @@ class Saving:
         return max(counts)
 
 
-def infer(values: np.ndarray, stated: Format, others: list[Format], is_rounded: bool) -> Saving:
+def infer(values: np.ndarray, stated: Format, others: list[Format], digits: Digits | None) -> Saving:
     """How `values` were saved. `stated` is the format of their dtype, and `others` are those to try."""
-    digits = printed_digits(values) if is_rounded else None
 
     def holds_all(fmt: Format) -> bool:
         if not digits:

@@ -123,6 +123,7 @@ def best_matches(
     """Trials on the whole of `data`, best first; and those that matched a sample but were not run on it."""
     sample, trials, finalists = data.sample(ROWS, COLUMNS), list[Trial](), list[Trial]()
 
+    nearest_miss = None  # in the first family, which is the likeliest
     wants_ties = data.keeps_fp32  # with fewer bits, nearly everything would tie
 
     def run_on_whole(trial: Trial) -> None:
@@ -134,7 +135,7 @@ def best_matches(
         # After an exact match, only a family that reads the operands alike can tie with it.
         if len(finalists) >= _MOST_FINALISTS or (exact and not _read_alike(exact[0], family, sample)):
             continue
-        groups = units(family) + (units(family, FP16) if FP16 in data.saved.formats else [])
+        groups = units(family) + (units(family, FP16) if data.saved.formats[0] == FP16 else [])
         budget = min(len(finalists) + _MOST_FINALISTS // 2, _MOST_FINALISTS)
         for group in counted(groups, f"Matrix units for {family.precision or family.fmt}"):
             trials += (new := _on_sample(group, sample))
@@ -143,8 +144,10 @@ def best_matches(
                     run_on_whole(trial)
                     if finalists[-1].matches == data.observed.size and not wants_ties:
                         return sorted(finalists, key=lambda trial: -trial.matches), []
-    if not finalists:
-        run_on_whole(max(trials, key=lambda trial: trial.matches))
+        if family == tried[0] and not finalists:
+            nearest_miss = max(trials, key=lambda trial: trial.matches)
+    if nearest_miss and all(trial.matches < data.observed.size for trial in finalists):
+        run_on_whole(nearest_miss)
     unchecked = [trial for trial in trials if trial.matches == sample.observed.size]
     return sorted(finalists, key=lambda trial: -trial.matches), unchecked
 

@@ -37,8 +37,8 @@ def narrowed_to(data: Observation) -> Format | None:
 def on_saving(data: Observation) -> Iterator[str]:
     fmt, saved = narrowed_to(data), data.saved
     if saved.digits:
-        count = saved.digits.significant
-        yield f"The values look rounded to {count} digits, as if printed, and are judged so."
+        length = saved.digits.describe(data.observed)
+        yield f"The values look rounded to {length}, as if printed, and are judged so."
     if fmt and fmt != saved.stated:
         yield f"Every value fits {fmt}, so the result is taken to have been rounded to it."
     if saved.is_truncated:
