@@ -5,6 +5,7 @@ A file holds the public names, the notebooks' code cells and the "As Python" scr
 
 import importlib
 import json
+import pickle
 
 import pytest
 from IPython.core.interactiveshell import InteractiveShell
@@ -25,6 +26,16 @@ def each(kind):
 @each("names")
 def test_every_public_name_is_still_public(name, item):
     assert set(item) <= set(importlib.import_module(name.partition("/")[2]).__all__)
+
+
+def test_pickled_settings_still_open():
+    settings = pickle.loads((DATA / "released" / "6a8200a.pickle").read_bytes())
+    registry = pl.Registry().set("fp32_precision", "tf32")
+    assert settings == [
+        pl.Settings(),
+        pl.Settings(device="a100", fmt="bf16", rounding="rp", registry=registry),
+    ]
+    assert pl.explain(settings=settings[1], fmt="fp32", rounding="rn").operand_fmt == "tf32"
 
 
 @each("scripts")

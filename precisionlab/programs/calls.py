@@ -3,10 +3,7 @@
 import contextlib
 import dataclasses
 import itertools
-import linecache
-import traceback
-import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import jax
@@ -15,15 +12,14 @@ from jax.extend.core import Jaxpr
 from precisionlab.analysis.interval import Interval
 from precisionlab.compute.execution import check_key, deliver
 from precisionlab.compute.operands import Operand
-from precisionlab.controls.plan import IgnoredSettingWarning
 from precisionlab.controls.scope import resolve
 from precisionlab.controls.settings import Settings
-from precisionlab.floats.formats import DTYPE_FORMATS, FP64, Format
+from precisionlab.floats.formats import DTYPE_FORMATS, FP64
+from precisionlab.programs import notices
 from precisionlab.programs.arguments import adopt, cast, is_array, stand_in
-from precisionlab.programs.locations import Location, is_installed
 from precisionlab.programs.rules.table import ROUNDS, every_step, narrow_native
 from precisionlab.programs.staging import trace
-from precisionlab.programs.steps import Step, is_float
+from precisionlab.programs.steps import Step
 
 
 def check_request(
@@ -63,19 +59,9 @@ def _fitted(start: Step, jaxpr: Jaxpr) -> Step:
     for step in steps:
         fmt = step.settings.fmt
         if fmt and fmt != start.settings.fmt and step.name in ROUNDS and step.name != "convert_element_type":
-            _warn_of_dropped_format(step, fmt)
+            notices.warn_of_dropped_format(step, fmt)
     is_stochastic = any(step.settings.is_stochastic for step in (start, *steps))
     return Step(start.settings, narrow_native(start.native, steps), check_key(start.key, is_stochastic))
-
-
-def _warn_of_dropped_format(step: Step, fmt: Format) -> None:
-    if is_float(step.output_types[0]) and step.output_types[0].dtype != fmt.dtype:
-        warnings.warn(
-            f"At {step.location}, fmt={fmt!r} is dropped: inside a program each value keeps the "
-            "format of its dtype. Cast it with .astype instead.",
-            IgnoredSettingWarning,
-            stacklevel=2,
-        )
 
 
 def float64_if_needed(settings: Settings) -> Any:
@@ -115,7 +101,7 @@ def trace_call(function: Callable[..., Any], args: Any, kwargs: Any, start: Step
             filled = _fill(leaves, is_input, arrays)
             function, args, kwargs = copied = jax.tree.unflatten(tree, filled)
             results, result_tree = jax.tree.flatten(function(*args, **kwargs))
-            _warn_of_lost_updates(names, filled, jax.tree.leaves(copied), results)
+            notices.warn_of_lost_updates(names, filled, jax.tree.leaves(copied), results)
             is_output = [is_array(x) for x in results]
             rest = [None if is_array(x) else x for x in results]
             rebuilds.append(lambda outputs: jax.tree.unflatten(result_tree, _fill(rest, is_output, outputs)))
@@ -136,7 +122,7 @@ def trace_call(function: Callable[..., Any], args: Any, kwargs: Any, start: Step
             ],
         )
 
-    with _explaining_tracers():
+    with notices.explaining_tracers():
         try:
             return attempt([is_array(x) or loose for x, loose in zip(leaves, is_loose, strict=True)])
         except jax.errors.ConcretizationTypeError:
@@ -144,46 +130,8 @@ def trace_call(function: Callable[..., Any], args: Any, kwargs: Any, start: Step
                 raise
         # The function needs the value of a Python float, as in `if rate > 0`.
         traced = attempt([is_array(x) for x in leaves])
-    warnings.warn(
-        f"The function needs the value of a Python float, so {', '.join(traced.untraced)} stayed in Python, "
-        "whose arithmetic is not emulated. To emulate it, use jnp.where or lax.cond instead of `if`.",
-        stacklevel=3,
-    )
+    notices.warn_of_untraced_floats(traced.untraced)
     return traced
-
-
-def _warn_of_lost_updates(names: list[str], before: list[Any], after: list[Any], results: list[Any]) -> None:
-    """The function was given copies of its modules, as under `jax.jit`, and Flax's NNX updates in place."""
-    returned = {id(x) for x in results}
-    pairs = zip(names, before, after, strict=False)
-    if lost := [
-        name for name, old, new in pairs if new is not old and is_array(new) and id(new) not in returned
-    ]:
-        warnings.warn(
-            f"The function changed {lost[0]} in place, and that update is lost, since it works on a copy. "
-            "Return what it changed; with Flax's NNX, return nnx.state(model) and pass that to nnx.update.",
-            stacklevel=2,
-        )
-
-
-@contextlib.contextmanager
-def _explaining_tracers() -> Iterator[None]:
-    """JAX's message on a traced value is long, and points into our code."""
-    try:
-        yield
-    except (jax.errors.ConcretizationTypeError, jax.errors.TracerArrayConversionError) as error:
-        frames = [
-            Location(frame.f_code.co_filename, line, 0)
-            for frame, line in traceback.walk_tb(error.__traceback__)
-        ]
-        at = next((frame for frame in reversed(frames) if not is_installed(frame.file)), None)
-        place = f"At {at}, `{linecache.getline(at.file, at.line).strip()}`" if at else "The function"
-        error.args = (
-            f"{place} needs the values of an array, which are not known while the function is traced. "
-            "For NumPy or math, use jnp; for `if` on data, use jnp.where or lax.cond.",
-        )
-        error.__notes__ = []
-        raise error.with_traceback(None) from None
 
 
 def _fill(leaves: list[Any], is_slot: list[bool], values: Iterable[Any]) -> list[Any]:

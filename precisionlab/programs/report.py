@@ -94,7 +94,8 @@ class Report:
         if math.isnan(self.error):
             measured = "No error could be measured."
         elif self.error == 0:
-            measured = "No error was found." if self.unmeasured else "The result equals the one in float64."
+            measured = "The result equals the one in float64."
+            measured = "What could be measured shows no error." if self.unmeasured else measured
         elif self.error == math.inf:
             measured = "The result and the one in float64 disagree about a NaN, an infinity or an exact zero."
         if not self.unmeasured:

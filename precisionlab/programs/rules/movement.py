@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import numpy as np
 
 from precisionlab.programs.carriers import to_dtype
@@ -36,4 +37,11 @@ def move(step: Step, *inputs: Any) -> Any:
 
 def natively(step: Step, *inputs: Any) -> Any:
     """The operation itself, on values of the dtypes that the program gave it."""
-    return step.bind(*map(to_dtype, inputs, step.input_types))
+    # Another library's primitive may expect JAX's own arrays.
+    typed = map(to_dtype, inputs, step.input_types)
+    return step.bind(
+        *(
+            jax.device_put(x) if isinstance(x, np.ndarray) and x.dtype != jax.dtypes.float0 else x
+            for x in typed
+        )
+    )
