@@ -83,14 +83,16 @@ class _Subject:
         return np.diagonal(self.multiply(a, b))[: len(pairs)]
 
     def beside_large_term(self, smalls: np.ndarray, sign: float = 1) -> np.ndarray:
-        """±(2**14 + small - 2**14), in three orders, of which one must add the small term to a large one."""
+        """±(2**14 + small - 2**14), in several orders, so that the small term meets a large one."""
         halves = 2.0 ** (np.frexp(smalls)[1] // 2)  # factors that even e4m3 holds
         pairs = [
             ([sign * 2.0**7, sign * small / half, -sign * 2.0**7], [2.0**7, half, 2.0**7])
             for small, half in zip(smalls, halves, strict=True)
         ]
-        places = 0, self.size // 2, self.size - 1
-        return np.stack([self.dots(pairs, places[turn:] + places[:turn]) for turn in range(3)])
+        # Side by side, the first two meet inside a matrix unit. Far apart, they meet where chunks are added.
+        middle, last = self.size // 2, self.size - 1
+        orders = (0, 1, last), (0, middle, last), (middle, last, 0), (last, 0, middle)
+        return np.stack([self.dots(pairs, places) for places in orders])
 
 
 @suggests_keywords

@@ -21,6 +21,7 @@ import precisionlab as pl
             ("bf16", "Stochastic", 24, False, True),
         ),
         ({"fmt": "fp16", "accumulator": "fp16", "device": "v100"}, ("fp16", "NearestEven", 11, False, True)),
+        ({"precision": "tf32", "chunk": 16}, ("tf32", "NearestEven", 24, True, True)),
         ({"fmt": "e4m3", "device": "ada"}, ("e4m3", "NearestEven", 14, True, True)),
     ],
     ids=str,
