@@ -19,7 +19,7 @@ def megabytes(kind: str = "VmRSS") -> float:
 
 def many_shapes() -> str:
     sizes = []
-    for extra in range(1, 301):
+    for extra in range(1, 601):
         a = np.ones((8, 8 + extra), np.float32)
         pl.matmul(a, a.T), pl.error_bound(a, a.T)
         sizes += [f"{megabytes():.0f} MB after {extra}"] * (extra % 100 == 0)

@@ -156,7 +156,7 @@ def _exact(
         source = " Any processor can add this way, so it names no device." if is_anywhere else ""
         source = " A device that is not modelled may share this arithmetic." if tells else source
         lines.append(
-            f"This is strong evidence: {telling} entries differ from the correctly rounded sum.{source}"
+            f"This is strong evidence, since {telling} of them are not just the correctly rounded sum.{source}"
         )
     devices = tuple(dict.fromkeys(settings.device for settings in ties)) if tells else ()
     return Identification(candidates, family, True, "\n".join(lines), "exact", devices)

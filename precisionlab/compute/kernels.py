@@ -10,6 +10,8 @@ import jax
 PREFIX = "precisionlab_"
 # One compilation holds a few megabytes, and `jax.jit` would keep one for every shape that it has ever seen.
 _MOST_KEPT = 96
+# JAX also keeps a trace of each `jnp` function for each shape, without limit, and can only drop all at once.
+_CLEAR_AFTER = 400
 
 
 def finished(result: Any) -> Any:
@@ -35,6 +37,8 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 @functools.lru_cache(maxsize=_MOST_KEPT)
 def _specialise(function: Callable[..., Any], options: tuple, types: tuple) -> Callable[..., Any]:
     """A function of its own for each of `types`, whose compiled code JAX frees along with it."""
+    if _specialise.cache_info().misses % _CLEAR_AFTER == 0:
+        jax.clear_caches()
 
     def specialised(*inputs: Any, **arrays: Any) -> Any:
         return function(*inputs, **arrays, **dict(options))

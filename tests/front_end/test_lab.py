@@ -61,6 +61,7 @@ def test_each_preset_shows_its_trouble_and_its_advice_cures_it(panel, preset, ha
 
 def test_sliders_never_compile(panel, caplog):
     def compilations(action):
+        panel.update()
         caplog.clear()
         with jax.log_compiles(), caplog.at_level(logging.WARNING):
             action()
