@@ -9,9 +9,11 @@ import io
 import os
 import re
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import nbformat
@@ -22,7 +24,16 @@ from playwright.sync_api import Locator
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 from front_end.harness import NOTEBOOKS, Lab, running_lab
 
+from precisionlab.course.main_panel.presets import PRESETS
+
 STEPS = 11
+FIRST_USES = [
+    ("Device", "Device"),
+    ("Device", "Format"),
+    ("Device", "Precision"),
+    ("Rounding", "Rounding mode"),
+    ("Rounding", "Operand rounding"),
+]
 PICTURE = ".pl-picture:visible"
 
 # The main panel's opening view, as it would usually be written: a new figure for each step.
@@ -43,17 +54,34 @@ def view(terms):
 # Milliseconds from the next key press to the first animation frame that holds a new, decoded picture.
 TIME_NEXT_STEP = """(area, patience) => {
     const pictures = () => [...area.querySelectorAll('img')].filter(image => image.offsetParent);
-    const before = pictures().map(image => image.src);
+    const shown = image => image.style.content || image.src, before = pictures().map(shown);
     window.stepTime = new Promise(resolve => addEventListener('keydown', () => {
         const start = performance.now();
         const look = () => {
             const elapsed = performance.now() - start;
-            if (pictures().some(image => !before.includes(image.src) && image.complete)) resolve(elapsed);
+            if (pictures().some(image => !before.includes(shown(image)) && image.complete)) resolve(elapsed);
             else if (elapsed > patience) resolve(NaN);
             else requestAnimationFrame(look);
         };
         look();
     }, {once: true, capture: true}));
+}"""
+
+# The same for a click or a choice, up to the frame that holds the kernel's answer.
+TIME_NEXT_FRAME = """panel => {
+    const frame = () => panel.querySelector('[data-frame]').dataset.frame, before = frame();
+    window.frameTime = new Promise(resolve => {
+        const look = start => frame() === before
+            ? requestAnimationFrame(() => look(start)) : resolve(performance.now() - start);
+        for (const kind of ['click', 'change'])
+            addEventListener(kind, () => look(performance.now()), {once: true, capture: true});
+    });
+}"""
+
+# Each message to a kernel leaves 100 ms late, which to the reader is the same as 50 ms each way.
+DELAY_MESSAGES = """{
+    const send = WebSocket.prototype.send;
+    WebSocket.prototype.send = function (data) { setTimeout(() => send.call(this, data), 100) };
 }"""
 
 # Playwright's own mouse waits for the page after each move, and so would never outrun the kernel.
@@ -70,18 +98,18 @@ SWEEP = """async (handle) => {
 }"""
 
 
-def step_latency(area: Locator) -> float:
-    """The median over steps of the first slider, back and forth, after two to warm up."""
+def step_latency(area: Locator, steps: int = STEPS, warm_up: int = 2) -> float:
+    """The median over steps of the first slider, back and forth, after some to warm up."""
     handle, times = area.locator(".noUi-handle:visible").first, []
     keys = ["ArrowLeft", "ArrowRight"]
     if handle.get_attribute("aria-valuenow") == handle.get_attribute("aria-valuemin"):
         keys.reverse()
-    for step in range(STEPS + 2):
+    for step in range(steps + warm_up):
         area.evaluate(TIME_NEXT_STEP, 10_000)
         handle.press(keys[step % 2])
         times.append(area.page.evaluate("window.stepTime"))
         area.page.wait_for_timeout(200)
-    return statistics.median(times[2:])
+    return statistics.median(times[warm_up:])
 
 
 def drag(panel: Locator) -> str:
@@ -142,6 +170,48 @@ def measure(lab: Lab, path: Path) -> list[float]:
     return latencies
 
 
+def with_a_distant_server(lab: Lab) -> None:
+    """The main panel's sliders over a link with a round trip of 100 ms."""
+    with lab.open(NOTEBOOKS[0], size=(1440, 900), script=DELAY_MESSAGES) as notebook:
+        notebook.run_all()
+        panel = notebook.panels[0].element
+        for wait in (0, 3000):
+            notebook.panels[0].click("New data")
+            notebook.page.wait_for_timeout(wait)
+            steps = step_latency(panel, STEPS if wait else 1, warm_up=0)
+            print(f"  100 ms away, after {wait / 1000:.0f} s idle: {steps:.0f} ms a step")
+
+
+def first_uses(lab: Lab, waits: bool) -> None:
+    """Each preset, and each value of the dropdowns that change the bits, on its first use in a kernel."""
+    with lab.open(NOTEBOOKS[0], size=(1440, 900)) as notebook:
+        notebook.run_all()
+        panel, times, start = notebook.panels[0], [], time.perf_counter()
+        if waits:
+            notebook.page.locator('.pl-panel[data-ahead="done"]').wait_for()
+        when = f"after {time.perf_counter() - start:.0f} s idle" if waits else "at once"
+
+        def timed(action: Callable[..., None], *arguments: str) -> None:
+            panel.element.evaluate(TIME_NEXT_FRAME)
+            action(*arguments)
+            times.append(notebook.page.evaluate("window.frameTime") / 1000)
+
+        for preset in PRESETS:
+            timed(panel.click, preset)
+        for group, label in FIRST_USES:
+            panel.click("Reset")
+            if group != "Device":
+                panel.click(group)
+            for option in (
+                panel.element.get_by_label(label, exact=True)
+                .locator("option:not(:checked)")
+                .all_inner_texts()
+            ):
+                timed(panel.choose, label, option)
+        print(f"  {len(times)} first uses, {when}: median {np.median(times):.2f} s, worst {max(times):.2f} s")
+        print(f"  kernel peak {kernel_megabytes(lab):.0f} MB")
+
+
 def interact_latency(lab: Lab) -> float:
     with tempfile.TemporaryDirectory() as folder:
         path, source = Path(folder, "interact.ipynb"), nbformat.read(NOTEBOOKS[0], as_version=4)
@@ -159,12 +229,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("names", nargs="*", default=[""], help="the start of a notebook's name")
     names = tuple(parser.parse_args().names)
+    # As binder/postBuild does.
+    subprocess.run([sys.executable, "-m", "precisionlab.course.rehearsal"], check=True)
     with running_lab(prefix=["taskset", "-c", str(max(os.sched_getaffinity(0)))]) as lab:
         for path in (path for path in NOTEBOOKS if path.name.startswith(names)):
             latencies = measure(lab, path)
             if path == NOTEBOOKS[0]:
                 usual = interact_latency(lab)
                 print(f"  through interact: {usual:.0f} ms a step, {usual / latencies[0]:.1f}× as long")
+                with_a_distant_server(lab)
+                for waits in (False, True):
+                    first_uses(lab, waits)
 
 
 if __name__ == "__main__":

@@ -8,11 +8,13 @@ dependencies:
   - jax=0.10.2
   # Without this, a computer with an NVIDIA driver downloads the 2 GB CUDA build.
   - jaxlib=*=cpu*
+  - anywidget>=0.9
   - ipywidgets>=8.1.7
   - jupyterlab>=4.4
   - matplotlib-base>=3.9
   - ml_dtypes>=0.5
   - numpy>=2.0
   - pillow>=10
+  - platformdirs>=4
   - tqdm>=4.66
   - pip

@@ -5,7 +5,7 @@ from precisionlab.course.builds.plot import BuildPlot
 from precisionlab.course.detective.plot import GuessPlot
 from precisionlab.course.division.plot import LandingPlot, QuotientPlot
 from precisionlab.course.kit.canvas import Plot
-from precisionlab.course.main_panel.plot import ErrorPlot
+from precisionlab.course.main_panel.plot import ErrorPlot, product
 from precisionlab.course.operand_rounding.plot import BiasPlot, StaircasePlot
 from precisionlab.course.registry.plot import RegistryTreePlot
 from precisionlab.course.storage.plot import NumberLinePlot
@@ -28,4 +28,5 @@ __all__ = [
     "RegistryTreePlot",
     "ShiftPlot",
     "StaircasePlot",
+    "product",
 ]

@@ -8,6 +8,7 @@ from precisionlab.course.detective.panel import detective
 from precisionlab.course.detective.puzzle import detective_puzzle
 from precisionlab.course.division.panel import division
 from precisionlab.course.division.puzzle import division_puzzle
+from precisionlab.course.explorer.panel import explore
 from precisionlab.course.kit.panel import Panel
 from precisionlab.course.kit.puzzle import Puzzle
 from precisionlab.course.main_panel.panel import lab
@@ -35,6 +36,7 @@ __all__ = [
     "detective_puzzle",
     "division",
     "division_puzzle",
+    "explore",
     "identity_product",
     "lab",
     "operand_rounding_puzzle",

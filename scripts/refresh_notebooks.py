@@ -33,7 +33,11 @@ def without_folders(text: str) -> str:
 def static_outputs(output: NotebookNode) -> list[NotebookNode]:
     """An output as it is stored. A panel becomes its picture, then its words."""
     if output.output_type == "stream":
-        return [new_output("stream", name=output.name, text=without_folders(output.text))]
+        # A progress bar ends by wiping its line.
+        text = without_folders(output.text.rpartition("\r")[2])
+        return [new_output("stream", name=output.name, text=text)] if text.strip() else []
+    if "pl-saved" in output.get("data", {}).get("text/html", ""):
+        return []
     if WIDGET not in output.get("data", {}):
         return [output]
     # A saved widget has no kernel behind it, and would show an error in place of the picture.

@@ -47,7 +47,7 @@ def test_shift_tab_shows_every_setting():
     for thing in (pl.Settings, pl.Settings().replace, *TAKE_SETTINGS.values()):
         parameters = inspect.signature(thing).parameters
         assert set(FIELDS) <= set(parameters)
-        assert not any(each.kind in (each.VAR_KEYWORD, each.VAR_POSITIONAL) for each in parameters.values())
+        assert not any(each.kind == each.VAR_KEYWORD for each in parameters.values())
     assert inspect.signature(pl.Settings).parameters["device"].default == "h100"
 
 

@@ -84,7 +84,7 @@ def identify(a: Any, b: Any, observed: Any, *, progress: bool = True) -> Identif
     >>> found.conclusion, found.devices, found[0].settings.chunk
     ('exact', ('h100', 'b200'), 32)
     """
-    from tqdm.auto import tqdm  # in a notebook this loads ipywidgets, so it must wait until now
+    from tqdm import tqdm  # as text, since a widget would leave an error in a saved notebook
 
     operands = read_product(observed, a, b, current())
     if 0 in (*operands[0].shape, operands[1].shape[-1]):
@@ -156,7 +156,7 @@ def _exact(
         source = " Any processor can add this way, so it names no device." if is_anywhere else ""
         source = " A device that is not modelled may share this arithmetic." if tells else source
         lines.append(
-            f"This is strong evidence, since {telling} of them are not just the correctly rounded sum.{source}"
+            f"This is strong evidence: {telling} of them are not just the correctly rounded sum.{source}"
         )
     devices = tuple(dict.fromkeys(settings.device for settings in ties)) if tells else ()
     return Identification(candidates, family, True, "\n".join(lines), "exact", devices)

@@ -48,6 +48,7 @@ def suggests_keywords(function: Function) -> Function:
     parameters = inspect.signature(function).parameters
     named = [name for name, each in parameters.items() if each.kind == each.KEYWORD_ONLY]
     target = function.__init__ if isinstance(function, type) else function  # type: ignore[misc]
+    takes_any = any(each.kind == each.VAR_POSITIONAL for each in parameters.values())
     by_position = len(parameters) - len(named) + isinstance(function, type)
 
     @functools.wraps(target)
@@ -55,7 +56,7 @@ def suggests_keywords(function: Function) -> Function:
         for name in keywords:
             if name not in parameters:
                 raise TypeError(f"{function.__name__}() has no keyword `{name}`. {suggest(name, parameters)}")
-        if named and len(arguments) > by_position:
+        if named and not takes_any and len(arguments) > by_position:
             extra = arguments[by_position]
             example = ", as in device='h100'" if "device" in named else ""
             raise TypeError(

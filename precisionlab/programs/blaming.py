@@ -88,6 +88,7 @@ def blame(
             call.rebuild([x.exact[()] for x in outputs]),
             list_functions([*(at for at, _ in parts), *(at for at, _ in found)]),
             tuple(_unmeasured(call, tape, outputs)),
+            start.settings,
         )
 
     return blamed

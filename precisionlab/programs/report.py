@@ -6,10 +6,13 @@ import html
 import inspect
 import linecache
 import math
+import os
 import textwrap
 import tokenize
+from pathlib import Path
 from typing import Any
 
+from precisionlab.controls.settings import Settings
 from precisionlab.programs.findings import Finding
 from precisionlab.programs.locations import Location
 
@@ -87,6 +90,7 @@ class Report:
     reference: Any  # its result in float64
     listings: tuple[Listing, ...]
     unmeasured: tuple[str, ...] = ()  # what the error and the shares leave out
+    settings: Settings | None = None  # those of the emulation
 
     @property
     def headline(self) -> str:
@@ -122,10 +126,20 @@ class Report:
             [self.headline, *lines, *notes, *(f"not measured: {x}" for x in self.unmeasured[1:6])]
         )
 
+    @property
+    def annotated_source(self) -> str:
+        """The functions' text as HTML, with a bar on each line, and then what was not measured."""
+        notes = (f"<div>Not measured: {html.escape(text)}.</div>" for text in self.unmeasured[1:])
+        return "".join([*map(self._annotate, self.listings), *notes])
+
     def _repr_html_(self) -> str:
-        headline = html.escape(self.headline)
-        body = "".join(self._annotate(listing) for listing in self.listings)
-        return f'<div class="precisionlab-blame" style="line-height:1.5"><b>{headline}</b>{body}</div>'
+        body = f"<b>{html.escape(self.headline)}</b>{self.annotated_source}"
+        return f'<div class="precisionlab-blame" style="line-height:1.5">{body}</div>'
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one HTML page that needs nothing else. **It holds the source of the functions.**"""
+        page = _PAGE.format(settings=html.escape(repr(self.settings)), report=self._repr_html_())
+        Path(path).expanduser().write_text(page, "utf-8")
 
     def _annotate(self, listing: Listing) -> str:
         rows = {row.line: row for row in self.rows if row.file == listing.start.file}
@@ -149,6 +163,12 @@ class Report:
         return "".join(parts)
 
 
+_PAGE = """<!doctype html>
+<html lang="en"><meta charset="utf-8"><title>Where the error comes from</title>
+<body style="max-width:60em;margin:2em auto;padding:0 1em;font-family:sans-serif">
+<h1>Where the error comes from</h1><p>Emulated by precisionlab under <code>{settings}</code>.</p>
+{report}</body></html>
+"""
 _LINE = "display:grid;grid-template-columns:4em 7em 2.5em 1fr;gap:.7em;font-family:monospace"
 _BAR = "display:inline-block;height:.8em;background:#d55e00"
 _NOTE = "margin-left:3em;font-family:var(--jp-ui-font-family,sans-serif);color:var(--jp-brand-color1,#0072b2)"

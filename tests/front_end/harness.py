@@ -12,6 +12,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
+import psutil
 from front_end.server import wait_for_server
 from playwright.sync_api import Browser, Locator, Page, expect, sync_playwright
 
@@ -45,7 +46,7 @@ class PanelOnScreen:
 
     def value(self, name: str) -> str:
         """The text of a `markup.value`."""
-        return self.element.locator(f'[data-value="{name}"]').inner_text()
+        return self.element.locator(f'[data-value="{name}"]:visible').inner_text()
 
     def results(self) -> list[str]:
         """All that the panel shows, apart from its controls."""
@@ -53,6 +54,15 @@ class PanelOnScreen:
             """parts => Promise.all(parts.map(async part => part.src
                 ? new Uint8Array(await (await fetch(part.src)).arrayBuffer()).join()
                 : part.innerHTML.replace(/data-(frame|state)="[^"]*"/g, '')))"""
+        )
+
+    def clipped(self) -> list[str]:
+        """The text of every part that hides some of its content. A long script scrolls by design."""
+        return self.element.locator(
+            ".pl-readout:visible, .pl-readout > *:visible, .widget-label:visible"
+        ).evaluate_all(
+            """parts => parts.filter(part => part.scrollHeight > part.clientHeight + 3
+                || part.scrollWidth > part.clientWidth + 1).map(part => part.innerText)"""
         )
 
     def redraw(self, action: Callable[[], object]) -> None:
@@ -128,7 +138,22 @@ class Notebook:
 
     @property
     def panels(self) -> list[PanelOnScreen]:
-        return [PanelOnScreen(element) for element in self.page.locator(".pl-panel").all()]
+        return [PanelOnScreen(element) for element in self.page.locator(".pl-panel:visible").all()]
+
+    def wait_for_kernel(self) -> None:
+        self.page.wait_for_function(
+            f"() => {_KERNEL}?.status === 'idle' && !document.querySelector('#jupyterlab-splash')",
+            polling=100,
+        )
+
+    def close_tab(self) -> None:
+        self.command("docmanager:save")
+        self.command("application:close")
+
+    def open_tab(self, name: str) -> None:
+        self.command("docmanager:open", path=name)
+        self.page.locator(f'.lm-TabBar-tab.lm-mod-current:has-text("{name}")').wait_for()
+        self.wait_for_kernel()
 
 
 class Lab:
@@ -138,8 +163,19 @@ class Lab:
         self.context = browser.new_context()
         self.context.set_default_timeout(PATIENCE)
 
+    def kernels(self) -> list[dict]:
+        headers = {"Authorization": f"token {self.server['token']}"}
+        return self.context.request.get(f"{self.server['url']}api/kernels", headers=headers).json()
+
+    def megabytes(self) -> float:
+        """The resident memory of the server and all that it has started."""
+        server = psutil.Process(self.server["pid"])
+        return sum(each.memory_info().rss for each in (server, *server.children(recursive=True))) / 1e6
+
     @contextlib.contextmanager
-    def open(self, path: Path, size: tuple[int, int] = (1366, 768), dark: bool = False) -> Iterator[Notebook]:
+    def open(
+        self, path: Path, size: tuple[int, int] = (1280, 720), dark: bool = False, script: str = ""
+    ) -> Iterator[Notebook]:
         """A copy of a notebook, on a kernel of its own that is shut down afterwards."""
         shutil.copy(path, self.folder / "notebooks")
         theme = {"theme": "JupyterLab Dark" if dark else "JupyterLab Light"}
@@ -147,13 +183,11 @@ class Lab:
         url, token = self.server["url"], self.server["token"]
         page = self.context.new_page()
         try:
+            page.add_init_script(script)
             page.set_viewport_size({"width": size[0], "height": size[1]})
             page.goto(f"{url}lab/workspaces/{secrets.token_hex(4)}/tree/{path.name}?token={token}")
-            page.wait_for_function(
-                f"() => {_KERNEL}?.status === 'idle' && !document.querySelector('#jupyterlab-splash')",
-                polling=100,
-            )
-            yield Notebook(page)
+            (notebook := Notebook(page)).wait_for_kernel()
+            yield notebook
         finally:
             page.close()
             headers = {"Authorization": f"token {token}"}
@@ -174,7 +208,10 @@ def running_lab(prefix: Sequence[str] = ()) -> Iterator[Lab]:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         (folder / "notebooks").mkdir()
         # Cells that are scrolled out of view must be in the page too.
-        _write_setting(folder, "notebook-extension/tracker", {"windowingMode": "none"})
+        on_binder = json.loads((ROOT / "binder/overrides.json").read_text())[
+            "@jupyterlab/notebook-extension:tracker"
+        ]
+        _write_setting(folder, "notebook-extension/tracker", on_binder | {"windowingMode": "none"})
         _write_setting(folder, "apputils-extension/notification", {"fetchNews": "false"})
         folders = {
             "JUPYTER_CONFIG_DIR": "config",

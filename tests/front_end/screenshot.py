@@ -20,7 +20,7 @@ def main() -> None:
     parser.add_argument("name", help="the start of a notebook's name")
     parser.add_argument("folder", type=Path, help="where to put the whole page, its slices and each panel")
     parser.add_argument("--dark", action="store_true")
-    parser.add_argument("--width", type=int, default=1366)
+    parser.add_argument("--width", type=int, default=1280)
     arguments = parser.parse_args()
     path = next((path for path in NOTEBOOKS if path.name.startswith(arguments.name)), None)
     if path is None:

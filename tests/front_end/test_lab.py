@@ -129,22 +129,38 @@ def test_a_dropped_mode_is_reported_in_the_panel(panel, policy, outcome):
     assert "rounding (ignored)" in panel.plan.value
 
 
+DIVISION_NUMBERS = ["missed", "zeros", "share", "x / x", "trunc(x / x)"]
+
+
+def assert_prints_what_is_shown(panel, capsys, names, **variables):
+    exec(plain_text(panel.python.value), variables)
+    printed = [float(line.split()[-1].rstrip("%")) for line in capsys.readouterr().out.splitlines()]
+    for number, name in zip(printed, names, strict=False):
+        # The panel gives its ratio as a whole number, and the script with three digits.
+        assert number == pytest.approx(
+            float(shown(panel)[name].strip("×%").replace(",", "")), rel=0.05 * (name == "ratio")
+        )
+    assert len(printed) >= len(names)
+
+
 @pytest.mark.parametrize(
     ("preset", "fields", "names"),
     [
-        ("XPU flag", {}, ["error", "bound"]),
-        ("Ignored mode", {}, ["missed"]),
-        ("x / x", {}, ["x / x"]),
-        ("x / x", {"fmt": pl.Format(6, 5), "rounding": "Stochastic", "division": "reciprocal"}, ["x / x"]),
+        ("XPU flag", {}, ["error", "ratio", "bound", "low", "high"]),
+        ("Ignored mode", {}, ["missed", "missed by proof"]),
+        ("x / x", {}, DIVISION_NUMBERS),
+        (
+            "x / x",
+            {"fmt": pl.Format(6, 5), "rounding": "Stochastic", "division": "reciprocal"},
+            DIVISION_NUMBERS,
+        ),
     ],
 )
 def test_the_python_prints_the_numbers_on_display(panel, capsys, preset, fields, names):
     panel.controls[preset].click()
     panel.controls["Cancelled digits"].value = 1
     panel.settings = panel.settings.replace(**fields)
-    exec(plain_text(panel.python.value), {})
-    printed = [float(line.split()[-1]) for line in capsys.readouterr().out.splitlines()]
-    assert printed == [float(shown(panel)[name]) for name in names]
+    assert_prints_what_is_shown(panel, capsys, names)
 
 
 def test_it_takes_settings_and_keywords():
@@ -163,3 +179,85 @@ def test_overflow_and_nan_are_shown(panel, view):
 
     panel.update(overflow)
     assert shown(panel).get("x / x") == "nan" if view == VIEWS[2] else int(shown(panel)["overflowed"]) > 0
+
+
+def test_pin_keeps_a_result_and_new_data_changes_it(panel, capsys):
+    first = shown(panel)["error"]
+    panel.controls["Pin"].value = True
+    panel.controls["New data"].click()
+    assert shown(panel)["pinned"] == first != shown(panel)["error"]
+    assert np.isfinite(panel.pictures["Error"].plot.pinned.get_ydata()).all()
+    panel.controls["Pin"].value = False
+    assert_prints_what_is_shown(panel, capsys, ["error", "ratio"])
+    panel.controls["Pin"].value = True
+    panel.controls["View"].value = "Bracket"
+    panel.controls["As Python"].value = True
+    panel.controls["Reset"].click()
+    assert (shown(panel)["error"], "pinned" in shown(panel), panel.as_python.value) == (first, False, False)
+
+
+def test_the_slider_and_the_box_for_x_follow_each_other(panel):
+    panel.controls["x / x"].click()
+    panel.x_slider.value = 47
+    assert (panel.x.value, shown(panel)["x"]) == ("47", "47")
+    panel.x.value = "55"
+    assert panel.x_slider.value == 55
+    panel.x.value = "0.1"
+    assert shown(panel)["x"] == "0.1"
+
+
+def test_the_intel_controls_change_nothing_in_silence(panel):
+    flag, design = panel.controls["XPU flag (mkldnn.allow_tf32)"], panel.controls["Intel GPUs obey"]
+    panel.controls["Device"].value = "xehpc"
+    assert not flag.value
+    flag.value, panel.controls["Op (matmul)"].value, panel.controls["Backend"].value = True, "ieee", "bf16"
+    before = panel.settings
+    design.value = "mkldnn-flag"
+    assert "set aside until you switch back" in panel.status.value
+    design.value = "registry"
+    assert panel.settings == before
+
+
+RANDOM = np.random.default_rng(0)
+
+
+@pytest.mark.sweep(every=3)
+@pytest.mark.parametrize(
+    ("a", "b", "note"),
+    [
+        (
+            RANDOM.random((3, 50, 1024), np.float32),
+            RANDOM.random((1024, 70), np.float32),
+            "sample of 64 of its 10,500",
+        ),
+        (RANDOM.random(20_000), RANDOM.random((2, 20_000, 3)), "the first 16,384 of 20,000 terms"),
+        (np.eye(3, dtype=np.float16) / 3, [[1, 0.1], [0, 1], [2, 0]], "every entry"),
+    ],
+)
+def test_it_runs_on_the_users_matrices(a, b, note, capsys):
+    panel = widgets.lab(a=a, b=b)
+    assert note in repr(panel)
+    assert 0 < float(shown(panel)["error"]) <= float(shown(panel)["bound"]) < 1e-2
+    assert_prints_what_is_shown(
+        panel, capsys, ["error", "ratio", "bound", "low", "high"], a=a, b=np.asarray(b)
+    )
+    panel.sliders["terms"].index = 1
+    panel.controls["View"].value = "Bracket"
+    assert shown(panel)["missed by proof"] == "0"
+
+
+def test_bad_matrices_are_refused_with_the_reason():
+    with pytest.raises(TypeError, match="both operands"):
+        widgets.lab(a=[[1]])
+    with pytest.raises(ValueError, match="Transpose one"):
+        widgets.lab(a=np.ones((2, 3)), b=np.ones((2, 3)))
+    assert "hold an infinity or NaN" in repr(widgets.lab(a=[[np.nan]], b=[[1]]))
+
+
+def test_a_plot_of_ones_own_product_can_be_saved(tmp_path):
+    a, b = operands(1024)
+    plot = pl.plots.product(a, b, precision="tf32")
+    error = pl.matmul_error(pl.matmul(a, b, precision="tf32"), a, b) / abs(pl.exact_matmul(a, b))
+    assert sorted(plot.low.get_ydata()) == pytest.approx(sorted(-error[error < 0]))
+    plot.save(tmp_path / "errors.png")
+    assert (tmp_path / "errors.png").read_bytes().startswith(b"\x89PNG")

@@ -2,6 +2,9 @@
 
 import json
 import re
+import shutil
+import time
+from pathlib import Path
 
 import pytest
 from front_end.harness import NOTEBOOKS
@@ -19,18 +22,34 @@ def answers_a_control(panel):
     return False
 
 
+def check_panel(panel):
+    assert panel.outcome != "fault", panel.status.inner_text()
+    assert not panel.element.locator("img:not([title]), .noUi-handle:not([aria-label])").count()
+    assert panel.clipped() == []
+    height = panel.element.bounding_box()["height"]
+    assert answers_a_control(panel)
+    assert panel.clipped() == []
+    assert panel.element.bounding_box()["height"] == pytest.approx(height, abs=1)
+
+
 @pytest.mark.sweep
-@each_notebook
-def test_runs_and_every_panel_answers_a_control(jupyter_lab, path):
-    with jupyter_lab.open(path) as notebook:
-        assert notebook.run_all() == []
-        assert notebook.panels
-        for panel in notebook.panels:
-            assert panel.outcome != "fault", panel.status.inner_text()
-            assert not panel.element.locator("img:not([title])").count()
-            height = panel.element.bounding_box()["height"]
-            assert answers_a_control(panel)
-            assert panel.element.bounding_box()["height"] == pytest.approx(height, abs=1)
+def test_a_walk_through_the_course_in_binders_memory(jupyter_lab, subtests):
+    """One window of 1280 x 720, in which each lesson is opened, run, tried and closed."""
+    with jupyter_lab.open(NOTEBOOKS[0]) as notebook:
+        for path in NOTEBOOKS:
+            if path != NOTEBOOKS[0]:
+                notebook.open_tab(Path(shutil.copy(path, jupyter_lab.folder / "notebooks")).name)
+            with subtests.test(path.stem):
+                assert notebook.run_all() == []
+                assert notebook.panels
+                for panel in notebook.panels:
+                    check_panel(panel)
+            assert jupyter_lab.megabytes() < 2000
+            notebook.close_tab()
+            deadline = time.monotonic() + 120
+            while jupyter_lab.kernels():
+                assert time.monotonic() < deadline, "closing the tab left its kernel running"
+                notebook.page.wait_for_timeout(100)
 
 
 @each_notebook

@@ -7,10 +7,10 @@ import numpy as np
 from precisionlab.analysis.brackets import bracket
 from precisionlab.compute.products import matmul
 from precisionlab.controls.plan import Plan
-from precisionlab.controls.planner import explain
 from precisionlab.controls.settings import Settings
 from precisionlab.course.kit.products import (
     key_for,
+    plan_of,
     relative_errors,
 )
 from precisionlab.floats.modes import Rounding
@@ -43,4 +43,6 @@ def directed_runs(a: np.ndarray, b: np.ndarray, settings: Settings) -> DirectedR
     down, up = (settings.replace(rounding=mode) for mode in (Rounding.NegInf, Rounding.PosInf))
     results = [matmul(a, b, settings=each, key=key_for(each)) for each in (down, up)]
     proved = bracket(a, b, settings=settings)
-    return DirectedRuns(explain(settings=up), *relative_errors(a, b, *results, proved.lo, proved.hi)[1])
+    # An error beside an exact zero must keep its sign, to show whether the bracket holds.
+    _, errors = relative_errors(a, b, *results, proved.lo, proved.hi, for_zero=1.0)
+    return DirectedRuns(plan_of(a, b, up), *errors)

@@ -4,7 +4,7 @@ import numpy as np
 
 from precisionlab.course.brackets.experiment import DirectedRuns
 from precisionlab.course.kit.canvas import Plot
-from precisionlab.course.kit.palette import BLUE, INK, VERMILION
+from precisionlab.course.kit.palette import BLUE, INK, PURPLE, VERMILION
 
 _PALE_BLUE = "#d5e9f6"
 
@@ -33,10 +33,11 @@ class DirectedPlot(Plot):
         self.proved = self.line(
             axes, color=_PALE_BLUE, linewidth=5, solid_capstyle="butt", label="pl.bracket, proved", zorder=0
         )
+        self.pinned = self.line(axes, "D", color=PURPLE, fillstyle="none", markersize=3.5, zorder=1)
         self.live(axes.axhline(0, color=INK, linewidth=1, zorder=1))
         self.legend(axes)
 
-    def show(self, result: DirectedRuns) -> None:
+    def show(self, result: DirectedRuns, pinned: DirectedRuns | None = None) -> None:
         # Heights count decades above a smallest error, with its sign: a logarithmic scale on both sides.
         lowest, step = (-10, 3) if result.plan.accumulator.is_narrow else (-21, 5)
         powers, top = range(lowest + step, 0, step), -lowest
@@ -48,11 +49,14 @@ class DirectedPlot(Plot):
             yticklabels=("exact", *(f"+{name}" for name in names), *(f"−{name}" for name in names)),
             ylim=(-top - 0.5, top + 0.5),
         )
-        down, up, low, high = (
-            np.sign(error) * np.minimum(np.log10(1 + np.abs(error) / 10.0**lowest), top)
-            for error in (result.down, result.up, result.proved_low, result.proved_high)
-        )
+
+        def height(error: np.ndarray) -> np.ndarray:
+            return np.sign(error) * np.minimum(np.log10(1 + np.abs(error) / 10.0**lowest), top)
+
+        down, up, low, high = map(height, (result.down, result.up, result.proved_low, result.proved_high))
         places, gaps = np.arange(len(up)), np.full(len(up), np.nan)
+        earlier = np.concatenate([pinned.down, pinned.up]) if pinned else np.tile(gaps, 2)
+        self.pinned.set_data(np.tile(places, 2), height(earlier))
         self.up.set_data(places, up)
         self.down.set_data(places, down)
         self.stems.set_data(places.repeat(3), np.column_stack([down, up, gaps]).ravel())

@@ -1,6 +1,7 @@
 """A figure that redraws only what changed."""
 
 import io
+import os
 from typing import Any, TypeVar
 
 from matplotlib.artist import Artist
@@ -111,6 +112,10 @@ class Plot:
     def frame(self) -> bytes:
         """The figure as a JPEG, which is several times quicker to encode than a PNG."""
         return _encode(self.image(), "jpeg", quality=93, subsampling=0)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the figure as an image, of the kind that the name's ending asks for, such as .png or .pdf."""
+        self.image().save(path)
 
     def blank_frame(self) -> bytes:
         """Holds the figure's place until there is something to draw."""

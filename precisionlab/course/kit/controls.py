@@ -40,6 +40,11 @@ def checkbox(label: str, value: bool = False, tip: str = "") -> ipywidgets.Check
     return ipywidgets.Checkbox(value, description=label, indent=False, tooltip=tip or label)
 
 
+def switch(label: str, tip: str) -> ipywidgets.ToggleButton:
+    """A button that stays pressed. Unless told, ipywidgets leaves it out of the order of Tab."""
+    return ipywidgets.ToggleButton(description=label, tooltip=tip, tabbable=True)
+
+
 class NumberBox(ipywidgets.Text):
     """A box for one number. ipywidgets' own would round it, and lose infinity and -0."""
 

@@ -57,9 +57,11 @@ def code(text: Any) -> Html:
     return tag("span", text, style=f"{_MONOSPACE};overflow-wrap:anywhere")
 
 
-def code_block(text: str) -> Html:
-    """Source code. One click selects all of it."""
-    return tag("pre", text, style=f"{_MONOSPACE};margin:0;padding:8px;white-space:pre-wrap;user-select:all")
+def code_block(text: str, can_copy: bool = False) -> Html:
+    """Source code. One click selects all of it. The button that copies it works only in a live panel."""
+    block = tag("pre", text, style=f"{_MONOSPACE};margin:0;padding:8px;white-space:pre-wrap;user-select:all")
+    button = tag("button", "Copy", data_copy="", class_="jupyter-button widget-button")
+    return tag("div", button, block) if can_copy else block
 
 
 def muted(*parts: Any) -> Html:
@@ -111,6 +113,10 @@ def bits(number: Any, fmt: Any, *, against: Any = None) -> Html:
 
 def plain_text(markup: str) -> str:
     """What `markup` says, for a reader with no browser."""
-    broken = re.sub(r"</(div|li|tr|pre|p|summary)>|<ol[^>]*>", "\n", re.sub(r"</t[dh]>", "  ", markup))
+    broken = re.sub(
+        r"</(div|li|tr|pre|p|summary)>|<ol[^>]*>",
+        "\n",
+        re.sub(r"</t[dh]>", "  ", re.sub(r"<button.*?</button>", "", markup)),
+    )
     text = html.unescape(re.sub(r"<[^>]*>", "", broken))
     return "\n".join(line.rstrip() for line in text.splitlines() if line.strip())

@@ -1,6 +1,5 @@
 """What every panel shares: settings, wiring, a status line and a picture for readers with no kernel."""
 
-import base64
 import importlib.resources
 import json
 import warnings
@@ -8,11 +7,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import ipywidgets
+from IPython.display import display
 
 from precisionlab.controls.scope import current, resolve
 from precisionlab.controls.settings import FIELDS, Settings
-from precisionlab.course.kit import markup
-from precisionlab.course.kit.canvas import small_png
+from precisionlab.course.kit import compilations, markup, saved
+from precisionlab.course.kit.companion import Companion
 from precisionlab.course.kit.controls import checkbox, dropdown
 from precisionlab.course.kit.views import Picture, Readout
 
@@ -57,6 +57,7 @@ class Panel:
         self.status = Readout(lines=2).add_class("pl-current").add_class("pl-status")
         self.outcome = "ok"  # or "warning"; "error" for a refusal; "fault" for any other exception
         self.widget = ipywidgets.VBox().add_class("pl-panel")
+        self.companion = Companion().add_class("pl-style")
 
     def draw(self) -> Any:
         """Run the experiment, fill the views, and return the finding for the status line.
@@ -117,7 +118,8 @@ class Panel:
 
     def arrange(self, *parts: ipywidgets.Widget) -> None:
         """Stack the parts, `self.status` among them, wire every control, and draw the first frame."""
-        self.widget.children = (ipywidgets.HTML(f"<style>{_STYLE}</style>").add_class("pl-style"), *parts)
+        style = ipywidgets.HTML(f"<style>{_STYLE}</style>").add_class("pl-style")
+        self.widget.children = (style, self.companion, *parts)
         if self.status not in _walk(self.widget):
             raise ValueError("Place `self.status` among the parts, so that errors have somewhere to appear.")
         for part in _walk(self.widget):
@@ -132,7 +134,9 @@ class Panel:
         self._is_updating = True
         self._set_class("pl-busy", may_compile)
         try:
-            self._report(*self._attempt(action))
+            with compilations.on_disk():
+                self._report(*self._attempt(action))
+            self.companion.note_frame()
         finally:
             self._set_class("pl-busy", False)
             self._is_updating = False
@@ -198,17 +202,14 @@ class Panel:
         return markup.plain_text(self._summary())
 
     def _repr_mimebundle_(self, **options: Any) -> tuple[dict[str, Any], dict[str, Any]]:
-        bundle = self.widget._repr_mimebundle_(**options) | {"text/plain": repr(self)}
         pictures = [part for part in _walk(self.widget, visible_only=True) if isinstance(part, Picture)]
-        if not pictures:
-            return bundle | {"text/html": str(self._summary())}, {}
-        png = base64.b64encode(small_png(*(picture.plot.image() for picture in pictures))).decode()
-        width = max(picture.plot.width for picture in pictures)
-        description = markup.escape(" ".join(picture.tooltip for picture in pictures))
-        # A reader is shown only one type from a bundle, so the HTML needs the picture too.
-        image = f'<img src="data:image/png;base64,{png}" width="{width}" alt="{description}">'
-        bundle |= {"image/png": png, "text/html": image + self._summary()}
-        return bundle, {"image/png": {"width": width}}
+        still, metadata = saved.still(pictures, self._summary())
+        return self.widget._repr_mimebundle_(**options) | {"text/plain": repr(self)} | still, metadata
+
+    def _ipython_display_(self) -> None:
+        bundle, metadata = self._repr_mimebundle_()
+        display(bundle, metadata=metadata, raw=True)
+        display(saved.understudy(bundle["text/html"]), raw=True)
 
 
 def _walk(widget: ipywidgets.Widget, visible_only: bool = False) -> Iterator[Any]:

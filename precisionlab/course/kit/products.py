@@ -4,7 +4,10 @@ import jax
 import numpy as np
 
 from precisionlab.analysis.exact import exact_matmul, matmul_error
+from precisionlab.compute.execution import with_storage_format
+from precisionlab.compute.operands import read
 from precisionlab.controls.plan import Plan
+from precisionlab.controls.planner import explain
 from precisionlab.controls.settings import Settings
 from precisionlab.floats.modes import Rounding, Target
 
@@ -13,16 +16,16 @@ LENGTHS = tuple(2**power for power in range(1, MOST_TERMS.bit_length()))
 
 
 def operands(
-    terms: int, spread: int = 0, cancellation: int = 0, dtype: str = "float32"
+    terms: int, spread: int = 0, cancellation: int = 0, dtype: str = "float32", seed: int = 0
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Fixed random matrices, whose product has 8 × 8 entries that each sum `terms` terms.
+    """Random matrices, whose product has 8 × 8 entries that each sum `terms` terms.
 
     Magnitudes vary by 2**spread either way, and each sum cancels about `cancellation` decimal digits.
     Zeros pad K to 1024: they add nothing, and one shape needs only one compilation.
     """
     if terms not in range(2, MOST_TERMS + 1, 2):
         raise ValueError(f"`terms` must be an even number from 2 to {MOST_TERMS}, not {terms!r}.")
-    random, half = np.random.default_rng(0), terms // 2
+    random, half = np.random.default_rng(seed), terms // 2
     size, exponent = random.random((2, 2, SIDE, MOST_TERMS // 2))[..., :half]
     left, right = (0.5 + size / 2) * 2.0 ** (spread * (2 * exponent - 1))
     # The later terms mirror the earlier ones, but are factored differently, and so round differently.
@@ -43,6 +46,11 @@ def key_for(settings: Settings) -> jax.Array | None:
     return jax.random.key(0) if settings.is_stochastic else None
 
 
+def plan_of(a: np.ndarray, b: np.ndarray, settings: Settings) -> Plan:
+    """The plan for a @ b, whose dtypes choose the format if the settings do not."""
+    return explain(settings=with_storage_format(settings, read("a", a), read("b", b)))
+
+
 def estimate_caveat(plan: Plan) -> str:
     """Why this plan's rounding errors lean one way, which voids the √K estimate; empty if they do not."""
     recipe = plan.recipe
@@ -59,7 +67,7 @@ def error_estimate(a: np.ndarray, b: np.ndarray, terms: int, plan: Plan) -> np.n
 
     The sum's K roundings then grow as √K · u · Σ|a·b|, and those of the operands add in squares.
     """
-    recipe, a, b = plan.recipe, np.abs(a, dtype=float), np.abs(b, dtype=float)
+    recipe, a, b = plan.recipe, np.abs(a.astype(float)), np.abs(b.astype(float))
     words = {1: 1, 3: 2}.get(recipe.passes, 3)
     in_operands = 0.0 if recipe.operand.fmt.holds(recipe.fmt) else recipe.operand.unit_roundoff**words
     if recipe.fmt.dtype != recipe.fmt.carrier:
@@ -68,10 +76,11 @@ def error_estimate(a: np.ndarray, b: np.ndarray, terms: int, plan: Plan) -> np.n
 
 
 def relative_errors(
-    a: np.ndarray, b: np.ndarray, *results: np.ndarray
+    a: np.ndarray, b: np.ndarray, *results: np.ndarray, for_zero: float = np.inf
 ) -> tuple[np.ndarray, list[np.ndarray]]:
-    """The magnitude of the exact a @ b, and each result's error as a share of it."""
+    """The magnitude of the exact a @ b, or `for_zero`, and each result's error as a share of it."""
     # The exact product is kept as two float64 numbers, so that more results cost no more products.
     nearest = exact_matmul(a, b)
-    excess, scale = matmul_error(nearest, a, b), np.abs(nearest)
-    return scale, [(((result - nearest) + excess) / scale).ravel() for result in results]
+    excess, scale = matmul_error(nearest, a, b), np.where(nearest == 0, for_zero, np.abs(nearest))
+    with np.errstate(all="ignore"):
+        return scale, [(((result - nearest) + excess) / scale).ravel() for result in results]

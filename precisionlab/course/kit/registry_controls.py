@@ -1,9 +1,10 @@
 """Controls for PyTorch's registry, which several panels offer."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
-from precisionlab.controls.registry import XPU_FLAG
+from precisionlab.controls.registry import PARENTS, XPU_FLAG, Registry
 from precisionlab.controls.settings import Settings
 from precisionlab.course.kit import controls
 from precisionlab.course.kit.panel import Panel
@@ -19,14 +20,31 @@ def with_knob(settings: Settings, knob: str, value: object) -> Settings:
 def xpu_flag(panel: Panel, label: str) -> Any:
     return panel.bind(
         controls.checkbox(label, tip=f"torch.backends.{XPU_FLAG}, PyTorch's separate switch for Intel GPUs"),
-        lambda settings: settings.registry.get(XPU_FLAG),
+        lambda settings: settings.registry.stored[XPU_FLAG],  # as written: its reading follows the xpu cells
         lambda settings, value: with_knob(settings, XPU_FLAG, value),
     )
 
 
 def xpu_design(panel: Panel, label: str, designs: Mapping[str, str]) -> Any:
-    return panel.bind(
-        controls.dropdown(label, designs, tip="PyTorch 2.13 as released, or the proposal for xpu cells"),
-        lambda settings: settings.registry.xpu,
-        lambda settings, design: settings.replace(registry=settings.registry.with_xpu(design)),
-    )
+    came_from: dict[Registry, Registry] = {}
+
+    def write(settings: Settings, design: str) -> Settings:
+        # Neither design can hold all that the other does, so going straight back restores what was there.
+        before = settings.registry
+        after = came_from.pop(before, None) or before.with_xpu(design)
+        came_from.clear()
+        came_from[after] = before
+        cells = [cell for cell in PARENTS if cell.startswith("xpu")]
+        if design != "registry" and any(before.stored[cell] != "none" for cell in cells):
+            warnings.warn(
+                "As released there are no xpu cells, so their values are set aside until you switch back.",
+                stacklevel=1,
+            )
+        elif design == "registry" and after == before.with_xpu(design) and after.stored[XPU_FLAG]:
+            warnings.warn(
+                f"As proposed, {XPU_FLAG} writes tf32 to the xpu cells for matmul and conv.", stacklevel=1
+            )
+        return settings.replace(registry=after)
+
+    control = controls.dropdown(label, designs, tip="PyTorch 2.13 as released, or the proposal for xpu cells")
+    return panel.bind(control, lambda settings: settings.registry.xpu, write)

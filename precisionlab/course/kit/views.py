@@ -1,4 +1,4 @@
-"""The parts of a panel that show results. Each keeps one size, so that the layout never jumps."""
+"""The parts of a panel that show results. Each keeps room for its usual size, so that nothing jumps."""
 
 from typing import Any
 
@@ -10,10 +10,10 @@ from precisionlab.course.kit.canvas import Plot
 
 
 class Readout(ipywidgets.HTML):
-    """Room for `lines` lines of text or markup. Anything longer scrolls."""
+    """Room for `lines` lines of text or markup. It grows for anything longer, and so cuts nothing off."""
 
     def __init__(self, lines: float = 1) -> None:
-        super().__init__(layout={"height": f"{round(lines * 19) + 4}px"})
+        super().__init__(layout={"min_height": f"{round(lines * 19) + 4}px"})
         self.add_class("pl-readout")
 
     def show(self, *parts: Any) -> None:

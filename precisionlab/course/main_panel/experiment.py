@@ -7,11 +7,11 @@ import numpy as np
 from precisionlab.analysis.bounds import error_bound
 from precisionlab.compute.products import matmul
 from precisionlab.controls.plan import Plan
-from precisionlab.controls.planner import explain
 from precisionlab.controls.settings import Settings
 from precisionlab.course.kit.products import (
     error_estimate,
     key_for,
+    plan_of,
     relative_errors,
 )
 
@@ -25,6 +25,7 @@ class ProductError:
     bound: np.ndarray
     estimate: np.ndarray
     plain_error: np.ndarray  # that of IEEE fp32, for comparison
+    zeros: int = 0  # how many entries are exactly zero; their errors are given as 0
 
     @property
     def worst(self) -> float:
@@ -36,7 +37,11 @@ class ProductError:
 
 
 def product_error(a: np.ndarray, b: np.ndarray, terms: int, settings: Settings) -> ProductError:
-    plan, computed = explain(settings=settings), matmul(a, b, settings=settings, key=key_for(settings))
+    plan, computed = plan_of(a, b, settings), matmul(a, b, settings=settings, key=key_for(settings))
     scale, (error, plain_error) = relative_errors(a, b, computed, matmul(a, b, settings=Settings(fmt="fp32")))
     bound, estimate = error_bound(a, b, settings=settings), error_estimate(a, b, terms, plan)
-    return ProductError(plan, error, (bound / scale).ravel(), (estimate / scale).ravel(), plain_error)
+    with np.errstate(invalid="ignore"):
+        bound, estimate = (
+            np.nan_to_num(x / scale, nan=np.inf, posinf=np.inf).ravel() for x in (bound, estimate)
+        )
+    return ProductError(plan, error, bound, estimate, plain_error, int(np.isinf(scale).sum()))

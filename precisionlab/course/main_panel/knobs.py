@@ -1,7 +1,8 @@
-"""The registry's knobs for the chosen device: their controls, and the chain that shows which one won."""
+"""The controls for the settings, and the chain that shows which of the registry's knobs won."""
 
 import functools
 import warnings
+from collections.abc import Iterable
 from typing import Any
 
 from precisionlab.controls.plan import Plan
@@ -10,6 +11,7 @@ from precisionlab.controls.settings import Settings
 from precisionlab.course.kit import controls, markup
 from precisionlab.course.kit.panel import Panel
 from precisionlab.course.kit.registry_controls import with_knob, xpu_design, xpu_flag
+from precisionlab.course.main_panel import presets
 from precisionlab.hardware.devices import DEVICES
 
 _LEVELS = {
@@ -40,7 +42,24 @@ def _write_cell(depth: int, settings: Settings, value: str) -> Settings:
     return changed
 
 
-def knob_controls(panel: Panel) -> list[Any]:
+def groups(panel: Panel, formats: Iterable[Any] | None = None) -> dict[str, Any]:
+    """A column of controls for each tab."""
+    device = (
+        panel.setting("device"),
+        panel.setting("fmt", formats),
+        *map(panel.setting, ("precision", "framework")),
+    )
+    return {
+        presets.DEVICE: controls.column(*device),
+        presets.REGISTRY: controls.column(*_knob_controls(panel)),
+        presets.BUILD: controls.column(*map(panel.setting, ("isa", "isa_policy", "max_isa"))),
+        presets.ROUNDING: controls.column(
+            *map(panel.setting, ("rounding", "operand_rounding", "kernel", "on_ignored"))
+        ),
+    }
+
+
+def _knob_controls(panel: Panel) -> list[Any]:
     cells = [
         panel.bind(
             controls.dropdown(label, VALUES, tip=tip),

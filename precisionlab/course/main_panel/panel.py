@@ -1,31 +1,31 @@
 """The main panel: every control, three views of the arithmetic, and the plan that explains them."""
 
-import dataclasses
+import contextlib
 import functools
-from collections.abc import Mapping
-from typing import Any, Unpack
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from fractions import Fraction
+from typing import Any, NamedTuple, Unpack
 
 import ipywidgets
-import numpy as np
 
 from precisionlab.controls.keywords import Keywords
-from precisionlab.controls.plan import Plan, Reason
 from precisionlab.controls.planner import explain
 from precisionlab.controls.settings import Settings, takes_fields
 from precisionlab.course.brackets.experiment import directed_runs
 from precisionlab.course.brackets.panel import of_bracket
 from precisionlab.course.brackets.plot import DirectedPlot
-from precisionlab.course.division.experiment import self_quotients
+from precisionlab.course.division.experiment import INTEGERS, self_quotients
 from precisionlab.course.division.panel import division_steps, of_division
 from precisionlab.course.division.plot import QuotientPlot
 from precisionlab.course.kit import markup
-from precisionlab.course.kit.controls import NumberBox, column, reveal, row, slider, toggles
-from precisionlab.course.kit.markup import Html, join, value
+from precisionlab.course.kit.companion import Frame
+from precisionlab.course.kit.controls import NumberBox, column, reveal, row, slider, switch, toggles
 from precisionlab.course.kit.panel import Panel
-from precisionlab.course.kit.products import LENGTHS, dtype_for, operands
 from precisionlab.course.kit.views import Picture, Readout
-from precisionlab.course.main_panel import knobs, presets, script
-from precisionlab.course.main_panel.experiment import ProductError, product_error
+from precisionlab.course.main_panel import knobs, notes, presets, script
+from precisionlab.course.main_panel.data import OurData, YourData
+from precisionlab.course.main_panel.experiment import product_error
 from precisionlab.course.main_panel.plot import ErrorPlot
 from precisionlab.course.main_panel.presets import BRACKET, DIVISION, ERROR, Preset
 
@@ -33,11 +33,14 @@ _WIDTH, _HEIGHT = 620, 262
 
 
 @takes_fields
-def lab(settings: Settings | None = None, **fields: Unpack[Keywords]) -> "Lab":
+def lab(
+    settings: Settings | None = None, *, a: Any = None, b: Any = None, **fields: Unpack[Keywords]
+) -> "Lab":
     """The main panel. It opens on these settings, or, if none were made, on an H100 that may use TF32.
 
     Args:
         settings: What it opens on. Any field of `pl.Settings`, as a keyword, goes on top.
+        a, b: Your own operands, as for `numpy.matmul`. It shows up to 64 entries of their product.
 
     Returns:
         A `Panel`. Leave it as a cell's last line to show it.
@@ -47,51 +50,61 @@ def lab(settings: Settings | None = None, **fields: Unpack[Keywords]) -> "Lab":
     >>> panel.settings.precision
     'ieee'
     """
-    return Lab(settings, fields)
+    return Lab(settings, fields, OurData() if a is None and b is None else YourData(a, b))
+
+
+class _Shown(NamedTuple):
+    result: Any
+    finding: markup.Html
+    bits: str = ""
 
 
 class Lab(Panel):
-    def __init__(self, settings: Settings | None, fields: Mapping[str, Any]) -> None:
+    def __init__(
+        self, settings: Settings | None, fields: Mapping[str, Any], data: OurData | YourData
+    ) -> None:
         super().__init__(settings, fields)
         opening = presets.OPENING
         if settings is not None or fields or self.settings.changed:
             view = DIVISION if self.settings.division else ERROR
             opening = Preset(self.settings, view, presets.DEVICE, "Change one control, and watch the plan.")
+        self.data, self.seed = data, 0
+        self.result: Any = None
+        self.pinned: dict[str, Any] = {}  # by view
 
         self.group = toggles("Controls", presets.GROUPS).add_class("pl-tabs")
         self.view = toggles("View", presets.VIEWS).add_class("pl-tabs")
-        self.as_python = ipywidgets.ToggleButton(
-            description="As Python", tooltip="This state, as code to copy"
+        self.pin = switch("Pin", "Keep this result in the picture, to compare with the next")
+        self.as_python = switch("As Python", "This state, as code to copy")
+        self.new_data = self.button(
+            "New data", self._next_seed, "Other random matrices, or another sample of yours"
         )
-        self.rounding = self.setting("rounding")
-        self.groups = {
-            presets.DEVICE: column(*map(self.setting, ("device", "fmt", "precision", "framework"))),
-            presets.REGISTRY: column(*knobs.knob_controls(self)),
-            presets.BUILD: column(*map(self.setting, ("isa", "isa_policy", "max_isa"))),
-            presets.ROUNDING: column(
-                self.rounding, *map(self.setting, ("operand_rounding", "kernel", "on_ignored"))
-            ),
-        }
-        self.sliders = {
-            "terms": slider("Terms, K", LENGTHS, 64, "How many products each entry adds up"),
-            "spread": slider("Spread, bits", range(13), 3, "Inputs vary by 2 to this power, either way"),
-            "cancellation": slider("Cancelled digits", range(5), 0, "How many leading digits each sum loses"),
-        }
+        self.groups = knobs.groups(self)
+        self.sliders = data.sliders()
         self.x = NumberBox("x", "41")
-        self.opening_data = {control: control.value for control in (*self.sliders.values(), self.x)}
-        self.product_data = column(*self.sliders.values())
-        self.division_data = column(self.setting("division"), self.x)
+        self.x_slider = slider("x, an integer", range(1, INTEGERS + 1), 41, "Or type any number above")
+        self.opening_data = {each: each.value for each in (*self.sliders.values(), self.x_slider, self.x)}
+        note = Readout(lines=0).add_class("pl-current")
+        note.show(markup.muted(data.note) if data.note else "")
+        self.product_data = column(*self.sliders.values(), note)
+        self.division_data = column(self.setting("division"), self.x, self.x_slider)
 
         self.pictures = {
             ERROR: Picture(ErrorPlot(_WIDTH, _HEIGHT), "Each entry's error, under its proved bound."),
             BRACKET: Picture(DirectedPlot(_WIDTH, _HEIGHT), "Each entry rounded down and up."),
             DIVISION: Picture(QuotientPlot(_WIDTH, _HEIGHT - 76), "The integers for which x / x is not 1."),
         }
-        self.bits, self.python = Readout(lines=3.5), Readout(lines=13.6)
+        self.bits, self.python = (
+            Readout(lines=3.5).add_class("pl-steps"),
+            Readout(lines=13.6).add_class("pl-script"),
+        )
         self.advice = Readout(lines=3.4).add_class("pl-current").add_class("pl-advice")
-        self.plan = Readout(lines=7.4).add_class("pl-current").add_class("pl-plan")
+        self.plan = Readout(lines=6.6).add_class("pl-current").add_class("pl-plan")
 
         self._load(opening)
+        self.companion.send_ahead(
+            [*self.sliders.values(), self.x_slider], self._frame_at, list(self.rehearsals())
+        )
         self.arrange(*self._layout(opening))
 
     def _layout(self, opening: Preset) -> list[ipywidgets.Widget]:
@@ -108,43 +121,112 @@ class Lab(Panel):
             width=304,
         )
         stage = column(*self.pictures.values(), self.bits, self.python)
-        stage.layout.height = f"{_HEIGHT + 4}px"
-        right = column(row(self.view, self.as_python).add_class("pl-bar"), self.status, stage)
-        top = row(ipywidgets.Label("Five real troubles:"), *buttons, reset).add_class("pl-bar")
+        stage.layout.min_height = f"{_HEIGHT + 4}px"
+        right = column(row(self.view, self.pin, self.as_python).add_class("pl-bar"), self.status, stage)
+        top = row(ipywidgets.Label("Five real troubles:"), *buttons, self.new_data, reset).add_class("pl-bar")
         return [top, row(left, right), self.plan]
 
+    def _opening_settings(self, preset: Preset) -> Settings:
+        return preset.settings.replace(fmt=preset.settings.fmt or self.data.opening_fmt)
+
     def _load(self, preset: Preset, title: str = "To begin") -> None:
-        self._settings, self.view.value, self.group.value = preset.settings, preset.view, preset.group
+        self._settings, self.view.value, self.group.value = (
+            self._opening_settings(preset),
+            preset.view,
+            preset.group,
+        )
         self.advice.show(markup.tag("b", f"{title}. "), preset.advice)
+        self.as_python.value = self.pin.value = False
+        self.seed = 0
         for control, opening in self.opening_data.items():
             control.value = opening
 
-    def draw(self) -> markup.Html:
-        view, settings = self.view.value, self.settings
-        self._reveal(view)
-        self._show_plan(view)
+    def _next_seed(self) -> None:
+        self.seed += 1
+
+    def _on_change(self, change: Any) -> None:
+        if change.owner is self.x_slider:
+            self.update(lambda: setattr(self.x, "value", str(change.new)), may_compile=False)
+        else:
+            super()._on_change(change)
+
+    def _run(self, view: str, settings: Settings, values: dict[str, int], x: Fraction | float) -> _Shown:
+        """One view's experiment. It changes nothing, so that frames can be made ahead."""
         if view == DIVISION:
-            quotients = self_quotients(self.x.number, settings)
-            self.python.show(markup.code_block(script.for_division(settings, quotients.x)))
-            self.pictures[view].show(quotients)
+            quotients = self_quotients(x, settings)
             # Sixty-four bits fit beside their number only in smaller type.
             size = "font-size:10px" if quotients.plan.recipe.fmt.bits > 32 else ""
-            self.bits.show(markup.tag("div", division_steps(quotients), style=size))
-            return of_division(quotients)
-
-        data = {name: control.value for name, control in self.sliders.items()}
-        if (dtype := dtype_for(settings)) != "float32":
-            data["dtype"] = dtype
-        a, b = operands(**data)
-        write = script.for_bracket if view == BRACKET else script.for_error
-        self.python.show(markup.code_block(write(settings, data)))
+            return _Shown(
+                quotients, of_division(quotients), markup.tag("div", division_steps(quotients), style=size)
+            )
+        a, b = self.data.operands(values, self.seed, settings)
         if view == BRACKET:
-            runs = directed_runs(a, b, settings)
-            self.pictures[view].show(runs)
-            return of_bracket(runs)
-        errors = product_error(a, b, data["terms"], settings)
-        self.pictures[view].show(errors)
-        return of_error(errors)
+            return _Shown(runs := directed_runs(a, b, settings), of_bracket(runs))
+        errors = product_error(a, b, values["terms"], settings)
+        return _Shown(errors, notes.of_error(errors, self.pinned.get(view)))
+
+    def _plotted(self, result: Any) -> tuple[Any, ...]:
+        return (result,) if self.view.value == DIVISION else (result, self.pinned.get(self.view.value))
+
+    @property
+    def _values(self) -> dict[str, int]:
+        return {name: control.value for name, control in self.sliders.items()}
+
+    def draw(self) -> markup.Html:
+        view, settings, values = self.view.value, self.settings, self._values
+        self._reveal(view)
+        self._pin(view)
+        self._tell_companion(view)
+        self._show_plan(view)
+        x = self.x.number if view == DIVISION else 1
+        if view == DIVISION and 1 <= x <= INTEGERS and x % 1 == 0:
+            self.x_slider.value = int(x)
+        self.result, finding, bits = self._run(view, settings, values, x)
+        self.pictures[view].show(*self._plotted(self.result))
+        self.bits.show(bits)
+        if view == DIVISION:
+            source = script.for_division(settings, self.result.x)
+        else:
+            write = script.for_bracket if view == BRACKET else script.for_error
+            source = write(settings, self.data.source(values, self.seed, settings))
+        self.python.show(markup.code_block(source, can_copy=True))
+        return finding
+
+    def _pin(self, view: str) -> None:
+        if not self.pin.value:
+            self.pinned.clear()
+        elif not self.pinned and self.result is not None:
+            self.pinned[view] = self.result
+
+    def _tell_companion(self, view: str) -> None:
+        self.companion.context = repr((view, self.settings, self.seed, list(self.pinned)))
+        self.companion.movable = [len(self.sliders)] if view == DIVISION else list(range(len(self.sliders)))
+
+    def _frame_at(self, stops: list[int]) -> Frame | None:
+        """What the panel would show with its sliders at `stops`; None if the kernel must say so itself."""
+        view, values = self.view.value, dict(zip(self.sliders, stops, strict=False))
+        plot = self.pictures[view].plot
+        if self.outcome != "ok":
+            return None
+        with warnings.catch_warnings(action="error"), contextlib.suppress(Exception):
+            result, finding, bits = self._run(view, self.settings, values, stops[-1])
+            plot.show(*self._plotted(result))
+            picture = plot.frame()
+            plot.show(*self._plotted(self.result))
+            return Frame(picture, {"pl-status": finding, "pl-steps": bits})
+        return None
+
+    def rehearsals(self) -> Iterator[Callable[[], object]]:
+        """Each compiles what one preset needs, or one choice in the opening view, and shows nothing."""
+
+        def rehearse(view: str, settings: Settings) -> None:
+            with warnings.catch_warnings(action="ignore"), contextlib.suppress(ValueError):
+                self._run(view, settings, self._values, 1)
+
+        for preset in (presets.OPENING, *presets.PRESETS.values()):
+            yield functools.partial(rehearse, preset.view, self._opening_settings(preset))
+        for view, settings in presets.next_steps(self.settings):
+            yield functools.partial(rehearse, view, settings)
 
     def _reveal(self, view: str) -> None:
         for name, group in self.groups.items():
@@ -155,62 +237,17 @@ class Lab(Panel):
         reveal(self.python, self.as_python.value)
         reveal(self.product_data, view != DIVISION)
         reveal(self.division_data, view == DIVISION)
-        self.rounding.disabled = view == BRACKET
+        self.controls["Rounding mode"].disabled = view == BRACKET
+        self.pin.disabled = view == DIVISION
+        self.new_data.disabled = view == DIVISION or not self.data.is_sampled
 
     def _show_plan(self, view: str) -> None:
         settings = self.settings.replace(rounding="PosInf") if view == BRACKET else self.settings
+        stored = settings.fmt or (None if view == DIVISION else self.data.fmt)
         try:
-            plan = explain("div" if view == DIVISION else "matmul", settings=settings)
+            plan = explain("div" if view == DIVISION else "matmul", settings=settings, fmt=stored)
         except ValueError as error:
             self.plan.show(markup.marked("bad", "No plan can honour these settings. "), error)
             raise
         chain = "" if view == DIVISION else knobs.registry_chain(settings, plan)
-        self.plan.show(_with_notes(plan, view, settings), markup.tag("div", chain, class_="pl-chain"))
-
-
-def _with_notes(plan: Plan, view: str, settings: Settings) -> Plan:
-    """Speak for the controls that the library's plan has no reason to mention."""
-    notes, spoken = [], {reason.field for reason in plan.reasons}
-    if view == BRACKET:
-        notes.append(
-            Reason("rounding", "note", "this view sets the mode itself: PosInf as here, then NegInf")
-        )
-    if why := knobs.intel_only_note(settings):
-        notes.append(Reason("XPU flag", "ignored", why))
-    if "on_ignored" in settings.changed and "on_ignored" not in spoken:
-        notes.append(Reason("on_ignored", "note", "it has nothing to do, since no mode is being dropped"))
-    if settings.fmt:
-        notes.append(Reason("fmt", "applied", f"the inputs are stored in {settings.fmt}"))
-    if settings.framework:
-        notes.append(Reason("framework", "note", f"{settings.framework!r} decides only what is left unset"))
-    if settings.kernel == "elementwise" and view == DIVISION:
-        notes.append(Reason("kernel", "note", "a division is always elementwise"))
-    if view == DIVISION:
-        notes.append(Reason("device", "note", "it chooses only the framework's default division"))
-    return dataclasses.replace(plan, reasons=(*plan.reasons, *notes))
-
-
-def of_error(result: ProductError) -> Html:
-    entries, bound = len(result.error), np.max(result.bound)
-    if overflowed := int(np.sum(~np.isfinite(result.error))):
-        return join(value("overflowed", overflowed), f" of {entries} entries overflowed, so no bound holds.")
-    ratio = result.worst / result.worst_plain
-    comparison = f"{ratio:,.0f}×" if ratio >= 10 else f"{ratio:.2g}×"
-    return markup.lines(
-        join(
-            "Worst relative error ",
-            value("error", f"{result.worst:.2e}"),
-            ", which is ",
-            *(["the same as"] if ratio == 1 else [value("ratio", comparison), " that of"]),
-            " IEEE fp32.",
-        ),
-        join(
-            "Proved bound ",
-            value("bound", f"{bound:.2e}" if np.isfinite(bound) else "∞"),
-            f". Of {entries} entries, ",
-            value("low", int(np.sum(result.error < 0))),
-            " are too low and ",
-            value("high", int(np.sum(result.error > 0))),
-            " too high.",
-        ),
-    )
+        self.plan.show(notes.with_notes(plan, view, settings), markup.tag("div", chain, class_="pl-chain"))

@@ -1,9 +1,11 @@
 """Starting points: the opening state, and five troubles that were reported against real libraries."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from precisionlab.controls.registry import GENERIC, XPU_FLAG, Registry
-from precisionlab.controls.settings import Settings
+from precisionlab.controls.scope import resolve
+from precisionlab.controls.settings import FIELDS, Settings
 
 ERROR, BRACKET, DIVISION = VIEWS = ("Error", "Bracket", "Divide by self")
 DEVICE, REGISTRY, BUILD, ROUNDING = GROUPS = ("Device", "Registry", "Build", "Rounding")
@@ -22,7 +24,7 @@ OPENING = Preset(
     Settings(registry=_TF32_ALLOWED),
     ERROR,
     DEVICE,
-    "One line of PyTorch allowed TF32 on this H100. Set Precision to ieee to get the lost digits back.",
+    "This GPU may shorten its inputs to a format called TF32. Set Precision to ieee to get the digits back.",
 )
 PRESETS = {
     "XPU flag": Preset(
@@ -53,6 +55,20 @@ PRESETS = {
         Settings(device="xe3p", registry=_TF32_ALLOWED),
         ERROR,
         BUILD,
-        "TF32 is allowed, but a build for ALL leaves this GPU out. Set ISA set to ALL;XE3P.",
+        "A design that never shipped left this GPU out of ALL, so it ran accurately but slowly. "
+        "Set ISA set to ALL;XE3P: its matrix unit returns, with TF32's error.",
     ),
 }
+
+
+def next_steps(opening: Settings) -> Iterator[tuple[str, Settings]]:
+    """The views and settings that one change leads to, the likeliest first."""
+    yield ERROR, opening.replace(precision="ieee")
+    yield ERROR, PRESETS["TF32 rounding"].settings.replace(operand_rounding="NearestEven")
+    yield BRACKET, opening
+    for view, names in (
+        (DIVISION, ["division"]),
+        (ERROR, ["rounding", "device", "fmt", "precision", "operand_rounding"]),
+    ):
+        for name in names:
+            yield from ((view, resolve(opening, {name: option})) for option in FIELDS[name].options)

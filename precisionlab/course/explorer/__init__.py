@@ -1,0 +1,1 @@
+"""A panel for the user's own function: `widgets.explore`."""

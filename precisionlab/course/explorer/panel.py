@@ -1,0 +1,94 @@
+"""The panel: the main panel's controls, wired to `blame` of any function."""
+
+import functools
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Unpack
+
+from precisionlab.controls.keywords import Keywords
+from precisionlab.controls.planner import explain
+from precisionlab.controls.settings import Settings, takes_fields
+from precisionlab.course.explorer.plot import OutputPlot
+from precisionlab.course.kit import markup
+from precisionlab.course.kit.controls import column, reveal, row, switch, toggles
+from precisionlab.course.kit.panel import Panel
+from precisionlab.course.kit.products import key_for
+from precisionlab.course.kit.views import Picture, Readout
+from precisionlab.course.main_panel import knobs, presets
+from precisionlab.programs.blaming import blame
+from precisionlab.programs.report import Report
+
+
+@takes_fields
+def explore(
+    function: Callable[..., Any],
+    *args: Any,
+    native: Iterable[str] = (),
+    settings: Settings | None = None,
+    **fields: Unpack[Keywords],
+) -> "Explorer":
+    """A panel for your own function: change the arithmetic, and watch its error and the lines that cause it.
+
+    Args:
+        function: A JAX function. Bind its keywords with `functools.partial`.
+        args: Its arguments, which may be any pytrees.
+        native: Primitives, by name, that may run in this machine's own arithmetic.
+        settings: What it opens on. Any field of `pl.Settings`, as a keyword, goes on top.
+
+    Returns:
+        A `Panel`. Its `.report` is that of `pl.blame` for the settings on display, and can be saved.
+
+    >>> panel = pl.widgets.explore(lambda x: (x + 256) - 256, 0.5, fmt="bf16")
+    >>> panel.report.error
+    1.0
+    """
+    blame(function, native=native)  # refuses a bad request here, where the traceback shows
+    return Explorer(function, args, native, settings, fields)
+
+
+class Explorer(Panel):
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        args: tuple[Any, ...],
+        native: Iterable[str],
+        settings: Settings | None,
+        fields: Mapping[str, Any],
+    ) -> None:
+        super().__init__(settings, fields)
+
+        @functools.lru_cache(maxsize=8)
+        def run(settings: Settings) -> Report:
+            return blame(function, native=native, key=key_for(settings), settings=settings)(*args)
+
+        self._run = run
+        self.report: Report | None = None
+        self.pinned: Report | None = None
+        self.group = toggles("Controls", presets.GROUPS).add_class("pl-tabs")
+        self.groups = knobs.groups(self, formats=(None, "fp32", "bf16", "fp16", "e5m2", "e4m3"))
+        self.pin = switch("Pin", "Keep this result in the picture, to compare with the next")
+        self.picture = Picture(OutputPlot(), "The error of each value that the function returns.")
+        self.lines, self.plan = (
+            Readout(lines=6),
+            Readout(lines=5).add_class("pl-current").add_class("pl-plan"),
+        )
+        left = column(self.group, column(*self.groups.values()).add_class("pl-groups"), self.pin, width=304)
+        self.arrange(row(left, column(self.status, self.picture)), self.plan, self.lines)
+
+    def draw(self) -> markup.Html:
+        for name, group in self.groups.items():
+            reveal(group, name == self.group.value)
+        self.pinned = (self.pinned or self.report) if self.pin.value else None
+        self.plan.show(
+            markup.muted("For a product with no precision of its own:"),
+            explain(settings=self.settings, framework=self.settings.framework or "jax"),
+        )
+        try:
+            self.report = report = self._run(self.settings)
+        except NotImplementedError as error:  # it names its remedy, so it is a refusal and no fault
+            raise ValueError(str(error)) from error
+        self.picture.show(report, self.pinned)
+        self.lines.show(markup.Html(report.annotated_source))
+        pinned = (
+            markup.join("Pinned: ", markup.value("pinned", f"{self.pinned.error:.2g}")) if self.pinned else ""
+        )
+        return markup.lines(markup.value("headline", report.headline), pinned)

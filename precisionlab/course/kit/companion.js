@@ -1,0 +1,110 @@
+// What stock ipywidgets cannot do for a panel. This widget shows nothing itself.
+
+const IDLE = 300; // milliseconds of calm before we ask the kernel for anything
+const REACH = 12; // stops on either side of a slider's handle whose frames are fetched ahead
+const BATCH = 3; // frames in one request: a reader's own change waits behind no more than these
+
+function adapt(panel) {
+  // Otherwise JupyterLab takes x, a, b and the arrows for commands on the cell.
+  panel.dataset.lmSuppressShortcuts = "true";
+  const isDead = panel.classList.contains("jupyter-widgets-disconnected");
+  for (const part of panel.children) part.inert = isDead;
+  for (const slider of panel.querySelectorAll(".widget-slider")) {
+    const [label, handle, readout] = [".widget-label", ".noUi-handle", ".widget-readout"].map((part) =>
+      slider.querySelector(part),
+    );
+    if (!handle) continue;
+    // The stops are fixed, so a typed number would do nothing.
+    readout.contentEditable = "false";
+    handle.setAttribute("aria-label", label.textContent);
+    handle.setAttribute("aria-valuetext", readout.textContent);
+  }
+}
+
+async function copy(event) {
+  const button = event.target.closest("[data-copy]");
+  if (!button) return;
+  const code = button.parentElement.querySelector("pre");
+  getSelection().selectAllChildren(code);
+  // The clipboard's own API exists only on https and localhost, and a class may be served over http.
+  button.textContent = document.execCommand("copy") ? "Copied" : "Press Ctrl+C";
+}
+
+// Fetch the frames of a slider's other stops while the reader is idle, and show one before the kernel answers.
+async function showAhead(model, panel, signal) {
+  const sliders = await Promise.all(model.get("sliders").map((id) => model.widget_manager.get_model(id)));
+  const frames = new Map();
+  const position = () => sliders.map((slider) => slider.get("index"));
+  let timer;
+  let isRehearsed = false;
+
+  function forget() {
+    for (const frame of frames.values()) URL.revokeObjectURL(frame?.picture.src);
+    frames.clear();
+  }
+
+  function show() {
+    const isDrawn = String(position()) === String(model.get("drawn"));
+    const frame = isDrawn ? null : frames.get(String(position()));
+    // The kernel's frames for earlier stops may still arrive, so ours lie over them and do not replace them.
+    for (const picture of panel.querySelectorAll(".pl-picture")) {
+      picture.style.content = frame ? `url(${frame.picture.src})` : "";
+    }
+    panel.querySelectorAll(".pl-ahead").forEach((old) => old.remove());
+    for (const [name, html] of Object.entries(frame?.readouts ?? {})) {
+      const ahead = `<div class="widget-html-content pl-ahead">${html}</div>`;
+      panel.querySelector(`.${name}`).insertAdjacentHTML("beforeend", ahead);
+    }
+    clearTimeout(timer);
+    timer = setTimeout(ask, IDLE);
+  }
+
+  function ask() {
+    const wanted = [];
+    for (let distance = 0; distance <= REACH; distance++) {
+      for (const moving of model.get("movable")) {
+        for (const step of [-distance, distance]) {
+          const stop = position().map((index, slider) => index + (slider === moving ? step : 0));
+          const exists = stop[moving] in sliders[moving].get("_options_labels");
+          if (exists && !frames.has(String(stop)) && !wanted.some((x) => `${x}` === `${stop}`)) wanted.push(stop);
+        }
+      }
+    }
+    panel.dataset.ahead = wanted.length ? "frames" : isRehearsed ? "done" : "rehearsing";
+    if (!signal.aborted && (wanted.length || !isRehearsed)) model.send({ stops: wanted.slice(0, BATCH) });
+  }
+
+  model.on("msg:custom", (answer, buffers) => {
+    isRehearsed ||= answer.is_rehearsed;
+    if (answer.context !== model.get("context")) return;
+    answer.stops.forEach((stop, index) => {
+      const picture = Object.assign(new Image(), { src: URL.createObjectURL(new Blob([buffers[index]])) });
+      frames.set(String(stop), answer.readouts[index] && { picture, readouts: answer.readouts[index] });
+    });
+    clearTimeout(timer);
+    timer = setTimeout(ask, String(position()) === String(model.get("drawn")) ? answer.pause : IDLE);
+  });
+  model.on("change:context", () => (forget(), show()));
+  model.on("change:drawn", show);
+  sliders.forEach((slider) => slider.on("change:index", show));
+  signal.addEventListener("abort", () => (forget(), sliders.forEach((slider) => slider.off(null, show))));
+  show();
+}
+
+export default {
+  render({ model, el }) {
+    const ending = new AbortController();
+    const observer = new MutationObserver(() => adapt(el.closest(".pl-panel")));
+    // A view is rendered before it is put in its parent.
+    (function start() {
+      const panel = el.closest(".pl-panel");
+      if (ending.signal.aborted) return;
+      if (!panel) return setTimeout(start, 20);
+      adapt(panel);
+      observer.observe(panel, { subtree: true, childList: true, attributeFilter: ["class"] });
+      panel.addEventListener("click", copy, { signal: ending.signal });
+      if (model.get("sliders").length) showAhead(model, panel, ending.signal);
+    })();
+    return () => (ending.abort(), observer.disconnect());
+  },
+};

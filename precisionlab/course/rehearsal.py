@@ -1,0 +1,45 @@
+"""Compile what the panels will ask for, and leave it on disk.
+
+binder/postBuild runs this, and so does the main panel on a machine where nobody has:
+
+    python -m precisionlab.course.rehearsal
+"""
+
+import os
+import sys
+
+from precisionlab.course.brackets.panel import brackets
+from precisionlab.course.builds.panel import builds
+from precisionlab.course.detective.panel import detective
+from precisionlab.course.division.panel import division
+from precisionlab.course.kit import compilations
+from precisionlab.course.main_panel.panel import lab
+from precisionlab.course.operand_rounding.panel import identity_product, rounding_bias
+from precisionlab.course.registry.panel import registry_tree
+from precisionlab.course.storage.panel import stored_bits
+from precisionlab.course.tolerance.panel import tolerance
+
+
+def main() -> None:
+    if sys.platform != "win32":
+        os.nice(19)  # a reader may be using the only core
+    with compilations.on_disk():
+        for rehearse in lab().rehearsals():
+            rehearse()
+    for panel in (
+        stored_bits,
+        identity_product,
+        rounding_bias,
+        registry_tree,
+        builds,
+        division,
+        brackets,
+        detective,
+        tolerance,
+    ):
+        panel()
+    (compilations.folder() / "complete").touch()
+
+
+if __name__ == "__main__":
+    main()

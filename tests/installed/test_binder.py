@@ -1,0 +1,25 @@
+"""What Binder's own builder makes of this repository. It needs no Docker, since it only writes the recipe."""
+
+import re
+import subprocess
+
+from judges import ROOT, require_tool
+
+
+def test_repo2docker_would_use_our_environment_and_run_post_build():
+    command = [require_tool("uv"), "tool", "run", "--from", "jupyter-repo2docker", "repo2docker"]
+    options = ["--no-build", "--user-name=student", "--user-id=1000", ROOT]
+    recipe = subprocess.run([*command, *options], capture_output=True, text=True, check=True).stdout
+
+    # The packages come before the rest of the source, so that their layer stays cached.
+    steps = [
+        r"COPY .*src/binder/environment\.yml",
+        r'env update .*--file "binder/environment\.yml"',
+        r"COPY .*src/ ",
+        r"RUN \./binder/postBuild",
+    ]
+    places = [re.search(step, recipe).start() for step in steps]
+    assert places == sorted(places)
+    assert "py-3.12" in recipe
+    for path in re.findall(r"binder/[\w.]+", (ROOT / "binder/postBuild").read_text() + recipe):
+        assert (ROOT / path).is_file()
