@@ -1,16 +1,19 @@
 """Lesson 1: what was stored."""
 
+import itertools
 import math
 from fractions import Fraction
 
+import jax.numpy as jnp
 import ml_dtypes
 import numpy as np
 import pytest
 
+import precisionlab as pl
 from precisionlab import widgets
 from precisionlab.course.storage.experiment import neighbour, store_number
 from precisionlab.floats.codes import decode
-from precisionlab.floats.formats import BF16, DTYPE_FORMATS, FORMATS, FP16, FP32
+from precisionlab.floats.formats import BF16, DTYPE_FORMATS, FORMATS, FP16, FP32, stored_exponent
 
 
 @pytest.fixture(scope="module")
@@ -69,6 +72,8 @@ def test_a_click_flips_only_one_bit_even_among_nans(panel):
         ("-1e5000", "fp64", "ok", "stores -inf"),
         ("1e-5000", "fp64", "ok", "1e-5000 less"),
         ("inf", "e2m1", "ok", "overflow"),
+        ("0x1p-149", "fp32", "ok", "stores 1.40129846432481707092372958328991613128…e-45\n"),
+        ("0x1p1023", "fp64", "ok", "stores 8.98846567431157953864652595394512366808…e+307\n"),
         ("nan", "e2m1", "error", "no bits for nan"),
         ("0,1", "fp32", "error", "comma"),
     ],
@@ -95,3 +100,58 @@ def test_quoted_figures():
 @pytest.mark.parametrize("answer", [(65536, 257), (0.5, 3), (257, math.inf), 257])
 def test_the_puzzle_rejects(answer):
     assert widgets.storage_puzzle.check(answer).outcome == "wrong"
+
+
+def test_the_puzzle_takes_numbers_of_any_library():
+    assert widgets.storage_puzzle.check((jnp.float32(257), ml_dtypes.bfloat16(65536)))
+    assert widgets.storage_puzzle.check([jnp.float16(257), jnp.bfloat16(65536)])
+    assert widgets.storage_puzzle.check(np.array([257, 65536]))
+
+
+@pytest.mark.sweep(every=3)
+@pytest.mark.parametrize(
+    "fmt", [FORMATS["e4m3"], FORMATS["e2m1"], BF16, pl.Format(11, 52), pl.Format(2, 40)], ids=str
+)
+def test_storing_agrees_with_round_to(fmt):
+    marks = (0, fmt.smallest_subnormal, fmt.smallest_normal, 1, 1 + fmt.epsilon, fmt.largest)
+    gaps = [Fraction(2) ** stored_exponent(x, fmt) * Fraction(fmt.epsilon) for x in marks]
+    numbers = [
+        sign * (Fraction(x) + gap * (Fraction(quarters, 4) + Fraction(nudge, 10**30)))
+        for x, gap in zip(marks, gaps, strict=True)
+        for sign, quarters, nudge in itertools.product((1, -1), range(-4, 5), (-1, 0, 1))
+    ] + [Fraction(10**400), math.inf, -math.inf, math.nan, -0.0]
+    expected = pl.round_to(np.array(numbers, object), fmt).tolist()
+    assert [repr(store_number(x, fmt).value) for x in numbers] == list(map(repr, expected))
+
+
+def test_the_sliders_make_any_format(panel):
+    enter(panel, "0.1", "fp32")
+    panel.controls["Fraction bits"].value = 7
+    assert panel.controls["Format"].value == "bf16"
+    panel.controls["Exponent bits"].value = 3
+    assert "Format(3, 7) stores 0.099609375" in repr(panel)
+    assert len(shown_bits(panel)) == 11
+    panel.controls["Format"].value = "e2m1"
+    assert [panel.controls[f"{field} bits"].value for field in ("Exponent", "Fraction")] == [2, 1]
+    panel.controls["Format"].value = "other"
+    assert panel.fmt == pl.Format(3, 7)
+    assert len(panel.controls["Format"].options) == 9
+
+
+@pytest.mark.parametrize(("text", "fmt"), [("", "fp16"), ("", "fp64"), ("nan", "e2m1")])
+def test_the_bits_of_an_earlier_number_do_nothing_after_a_refusal(panel, text, fmt):
+    enter(panel, "1", "fp32")
+    panel.box.value = text
+    panel.controls["Format"].value = fmt
+    for button in (panel.bit_buttons[0], panel.bit_buttons[-1]):
+        button.click()
+        assert (panel.outcome, panel.box.value) == ("error", text)
+
+
+@pytest.mark.parametrize("fmt", ["fp32", "e4m3"])
+def test_a_nan_keeps_its_sign(panel, fmt):
+    enter(panel, "-nan", fmt)
+    assert shown_bits(panel)[0] == "1"
+    for expected in ("nan", "-nan"):
+        panel.bit_buttons[0].click()
+        assert panel.box.value == expected

@@ -6,6 +6,7 @@ import pytest
 import precisionlab as pl
 from precisionlab import widgets
 from precisionlab.course.operand_rounding.experiment import POINTS_PER_GAP, errors_by_mode
+from precisionlab.course.tolerance.experiment import TERMS, problems
 
 TF32 = pl.Settings(precision="tf32")
 
@@ -40,3 +41,9 @@ def test_ties_give_nearest_away_a_bias():
 )
 def test_the_puzzle_rejects(answer):
     assert widgets.operand_rounding_puzzle.check(answer).outcome == "wrong"
+
+
+def test_the_adder_leaves_even_nearest_even_too_low():
+    assert errors_by_mode(1024, False, TF32)["NearestEven"].mean() < 0
+    a, b, exact, _ = problems(False)
+    assert np.all((pl.matmul(a, b, settings=TF32) < exact)[TERMS.index(8192)])

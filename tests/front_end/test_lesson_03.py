@@ -72,3 +72,18 @@ def test_the_panel_does_what_the_lesson_says():
 )
 def test_the_puzzle_rejects(answer):
     assert widgets.registry_puzzle.check(answer).outcome == "wrong"
+
+
+def test_short_data_hide_tf32():
+    panel = widgets.registry_tree()
+    for bits in range(12):
+        assert bool(filter_signal("matmul", panel.settings, fraction_bits=bits).changed) == (bits > 10)
+        assert bool(filter_signal("conv", pl.Settings(), fraction_bits=bits).changed) == (bits > 10)
+    panel.controls["Bits in the data"].value = 10
+    assert "matmul runs in tf32" in repr(panel)
+    assert repr(panel).count(" 0 of 16") == 2
+
+
+def test_the_puzzle_takes_cells_as_the_tree_or_a_program_spells_them():
+    answer = {"cuda.matmul": "tf32", "torch.backends.cudnn.conv.fp32_precision": "ieee", "xpu.conv": "ieee"}
+    assert widgets.registry_puzzle.check(answer)

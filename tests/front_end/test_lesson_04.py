@@ -60,3 +60,10 @@ def test_the_puzzle_says_what_lets_an_answer_down(answer, complaint):
     verdict = widgets.builds_puzzle.check(answer)
     assert not verdict
     assert complaint in repr(verdict)
+
+
+def test_the_slider_reads_both_errors_at_its_length(opening):
+    panel, survey = widgets.builds(), survey_builds(opening)
+    panel.controls["Terms, K"].value = 1024
+    assert f"At K = 1024 the worst relative error is {survey.generic_error[-1]:.1e}" in repr(panel)
+    assert f"it would be {survey.own_error[-1]:.1e}" in repr(panel)

@@ -1,3 +1,8 @@
+import itertools
+import re
+
+import jax.numpy as jnp
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -42,3 +47,31 @@ def test_the_panel_takes_one_division_apart():
 @pytest.mark.parametrize("answer", [33, 1024, 41 * 32, 123 * 16, 1056.5, "1056", float("nan")])
 def test_the_puzzle_rejects(answer):
     assert widgets.division_puzzle.check(answer).outcome == "wrong"
+
+
+def test_the_puzzle_takes_numbers_of_any_library():
+    for answer in (1017, np.int16(1017), jnp.float32(1017), jnp.int32(1017), np.float32([1017])):
+        assert widgets.division_puzzle.check(answer)
+    assert widgets.division_puzzle.check(ml_dtypes.bfloat16(33 * 32))
+
+
+def test_the_working_scales_an_extreme_x_as_the_h100_does():
+    panel = widgets.division(x="3e38", division="full")
+    assert re.search(r"\(x / 4\) times that ★  0.70\d steps above 1\nx / x .* 1\n", repr(panel))
+    panel.controls["Division"].value = "approx"
+    assert re.search(r"x times that ★  0, since .*\nx / x .* 0\n", repr(panel))
+    for x, method in itertools.product((1e-44, 1e-40, 1e38, -2e38, 3e38), ("full", "reciprocal")):
+        quotients, landed = divide(x, division=method)
+        assert (quotients.quotient == 1) == (-0.5 <= landed.offsets[0] <= 1)
+
+
+def test_the_slider_and_the_box_follow_each_other():
+    panel = widgets.division()
+    slider = panel.controls["Drag x"]
+    slider.value = 47
+    assert panel.x.value == "47"
+    for text, stop in (("82.0", 82), ("0.5", 82), ("", 82)):
+        panel.x.value = text
+        assert (panel.x.value, slider.value) == (text, stop)
+    slider.value = 83
+    assert (panel.x.value, panel.outcome) == ("83", "ok")

@@ -17,6 +17,7 @@ def test_no_entry_of_the_collapsed_bracket_is_exact():
 def test_the_panel_goes_from_silence_to_a_bracket():
     panel = widgets.brackets()
     assert "miss the exact value in 64 of 64 entries; pl.bracket misses 0" in repr(panel)
+    assert "[assumed]" in repr(panel)
     for policy, outcome in (("warn", "warning"), ("raise", "error")):
         panel.controls["If ignored"].value = policy
         assert panel.outcome == outcome

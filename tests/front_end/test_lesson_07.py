@@ -64,7 +64,7 @@ def test_the_panel_shows_what_the_lesson_says():
     panel.start.label = "1"
     assert from_under > panel.walk("v100").result
 
-    panel.products.value = "fp8"
+    panel = widgets.tensor_core(products="fp8")
     assert [panel.walk(gpu).last_place for gpu in ("ada", "h100", "b200")] == [-13, -13, -25]
     panel.controls["Device"].value = "a100"
     assert "no matrix unit for e4m3" in panel.status.value

@@ -1,9 +1,12 @@
 from pathlib import Path
 
+import jax
 import numpy as np
+import pytest
 
 import precisionlab as pl
 from precisionlab import widgets
+from precisionlab.course.detective.chunks import chunked_product
 from precisionlab.course.detective.experiment import h100_product, try_guess
 
 
@@ -30,3 +33,30 @@ def test_the_clues_lead_to_every_bit():
 def test_the_puzzle_rejects_the_settings_of_pytorch():
     assert widgets.detective_puzzle.check(pl.Settings(precision="tf32", chunk=64)).outcome == "wrong"
     assert widgets.detective_puzzle.check("tf32").outcome == "wrong"
+
+
+@pytest.mark.sweep(every=6)
+@pytest.mark.parametrize(
+    ("device", "precision", "chunk", "combine"),
+    [
+        ("cpu", "tf32", 48, "pairwise"),
+        ("cpu", "ieee", None, "sequential"),
+        ("a100", "tf32", 16, "strided"),
+        ("a100", "bf16", 32, "sequential"),
+        ("b200", "bf16", 16, "pairwise"),
+        ("h100", "tf32", 20, "sequential"),
+    ],
+)
+def test_the_shared_kernel_gives_the_bits_of_matmul(device, precision, chunk, combine):
+    a, b = h100_product()["a"][:4] - 0.5, h100_product()["b"][:, :4]
+    settings = pl.Settings(device=device, precision=precision, chunk=chunk, combine=combine)
+    assert chunked_product(a, b, settings).tobytes() == pl.matmul(a, b, settings=settings).tobytes()
+
+
+def test_the_slider_compiles_nothing(caplog):
+    panel = widgets.detective(recording="jax_default", device="h100", chunk=64)
+    with jax.log_compiles():
+        panel.controls["Chunk"].value = 128
+        panel.controls["Combine chunks"].value = "strided"
+    assert panel.outcome == "ok"
+    assert "Compiling" not in caplog.text

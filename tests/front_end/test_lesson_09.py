@@ -3,6 +3,7 @@ import pytest
 
 import precisionlab as pl
 from precisionlab import widgets
+from precisionlab.course.tensor_core.experiment import walk_block
 from precisionlab.course.tolerance.experiment import TERMS, error_growth, problems
 
 IEEE = pl.Settings(precision="ieee")
@@ -39,6 +40,15 @@ def test_the_figures_quoted_for_tensor_cores():
     assert [f"{error:.0e}" for error in plain[[0, -1]]] == ["4e-04", "6e-05"]
     assert split[-1] == pytest.approx(plain[-1], rel=0.2)
     assert max(split[0], *chunked) < 1e-6
+    assert pl.explain(precision="tf32x3", chunk=64).evidence == "assumed"
+
+
+def test_a_tensor_core_breaks_the_textbook_bound_and_keeps_its_own():
+    a, b = np.float16([1, *[1.875 * 2**-12] * 3]), np.float16([1, *[2**-12] * 3])
+    walk = walk_block(a, b, 0, device="v100", operand_fmt="fp16")
+    error = float(walk.exact - walk.result)
+    assert round(error / walk.exact * 2**24, 1) == 5.6
+    assert error <= pl.error_bound(a, b, device="v100")
 
 
 @pytest.mark.parametrize(
@@ -46,6 +56,10 @@ def test_the_figures_quoted_for_tensor_cores():
     [
         (lambda a, b: 1e-5 * np.abs(a @ b), "Too tight"),
         (lambda a, b: 1e-3 * (np.abs(a) @ np.abs(b)), "Too loose"),
+        (lambda a, b: 1e-5 * (np.abs(a) @ np.abs(b)), "0.1 again and again"),
+        (lambda a, b: a.shape[1] ** 0.5 * 2.0**-24 * (np.abs(a) @ np.abs(b)), "Too tight"),
+        (lambda a, b: 5e-5 * (np.abs(a) @ np.abs(b)), "many tiny terms"),
+        (lambda a, b: np.abs(a), "shaped like a @ b"),
         (lambda a, b: np.nan, "Too tight"),
     ],
 )

@@ -3,6 +3,9 @@ import numpy as np
 
 import precisionlab as pl
 from precisionlab import widgets
+from precisionlab.compute.splitting import combine_chunks
+from precisionlab.course.which_line.experiment import SHIFTS, Shifted
+from precisionlab.programs.report import Report
 
 CLOUD = np.random.default_rng(0).normal(size=(32, 16)).astype(np.float32)
 
@@ -43,3 +46,29 @@ def test_the_puzzle_rejects_the_overflow_and_a_fixed_scale_but_takes_another_rep
 def test_the_figures_in_the_prose():
     assert pl.emulate(squared_distances)(np.float32([[100.046875]])).item() == -6.25390625
     assert pl.round_to(1.001, "bf16", "PosInf") == 1.0078125
+
+
+def test_the_plot_says_why_it_is_empty_and_keeps_its_label():
+    plot = pl.plots.ShiftPlot()
+
+    def show(value, reference):
+        report = Report((), (), 1.0, value, reference, ())
+        plot.show(Shifted(dict.fromkeys(SHIFTS, report)), 100)
+        plot.image()
+        assert plot.results.yaxis.label.get_window_extent().x0 >= 0
+        return plot.note.get_text()
+
+    assert show(np.full(4, np.nan), np.ones(4)).startswith("Every result is infinite or NaN")
+    assert show(np.array([1, np.inf]), np.ones(2)).startswith("Some results")
+    for size in (1e-30, 1.3e-4, 0.013, 7e4, 1e30):
+        assert show(np.array([-size, size]), np.array([-size, size])) == ""
+
+
+def test_the_closing_example_owes_most_of_its_error_to_the_order_of_its_sums():
+    x = np.random.default_rng(0).normal(1000, 1, size=64).astype(np.float32)
+
+    def error(total):
+        return abs((total(x * x) / 64 - (total(x) / 64) ** 2) / x.var(dtype=float) - 1)
+
+    assert round(error(lambda x: np.cumsum(x)[-1]), 2) == 0.32
+    assert error(lambda x: combine_chunks(list(x), "pairwise", np.add)) < 0.11

@@ -1,11 +1,14 @@
 import importlib
+import json
 import pkgutil
+import re
 import textwrap
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from judges import ROOT
 
 import precisionlab as pl
 from precisionlab import course, widgets
@@ -47,3 +50,48 @@ def test_other_answers_get_a_hint_and_raise_nothing(answer, outcome):
 
 def test_what_the_judge_saw_stays_text():
     assert "&lt;256.0&gt;" in EXAMPLE.check(256.0)._repr_html_()
+
+
+UNFIT = [
+    *(
+        3,
+        "tf32",
+        "ab",
+        1j,
+        [],
+        [1, 2, 3, 4],
+        [[1, 2], [3]],
+        ("a", "b", "c"),
+        {1, 2},
+        np.ones((2, 2, 2)),
+        object(),
+    ),
+    *({"isa": 3}, {"cuda": 3}, {"cudnn": True}, {3: 3}),
+    *(lambda: 1, lambda *_: None, lambda *_: "tf32", lambda *_: (np.ones(3), 1)),
+]
+
+
+@pytest.mark.parametrize("puzzle", list(PUZZLES)[1:], ids=list(PUZZLES.values())[1:])
+def test_an_answer_of_the_wrong_kind_is_told_what_is_wanted(puzzle):
+    for answer in UNFIT:
+        verdict = puzzle.check(answer)
+        assert verdict.outcome == "wrong"
+        assert "raised" not in repr(verdict), answer
+
+
+def test_an_error_inside_an_answer_is_shown():
+    assert "raised ZeroDivisionError" in repr(widgets.tolerance_puzzle.check(lambda a, b: 1 / 0))
+
+
+def suggestion(lesson, verb):
+    """The code that a lesson's puzzle tells the reader to start with."""
+    cells = json.loads(next(ROOT.glob(f"notebooks/{lesson}-*.ipynb")).read_text("utf-8"))["cells"]
+    text = "".join(line for cell in cells for line in cell["source"]).partition("## Puzzle")[2]
+    return re.search(f"{verb} `(.*?)`", text)[1]
+
+
+def test_the_suggested_first_tries_run_as_printed():
+    names = {"np": np, "pl": pl, "normalise": lambda x: x * x, "loud": np.float32([300])}
+    exec(suggestion("09", "Try"), names)
+    assert "Too tight" in repr(widgets.tolerance_puzzle.check(names["answer"]))
+    assert "overflow" in repr(eval(suggestion("10", "Run"), names))

@@ -38,7 +38,7 @@ class Brackets(Panel):
         defaults = {"device": "ada", "fmt": "fp32", "kernel": "tile", "on_ignored": "ignore"}
         super().__init__(settings, fields, defaults)
         self.terms = slider("Terms, K", LENGTHS, 512, "How many products each entry adds up")
-        self.picture = Picture(DirectedPlot(900, 280), "Each entry rounded down and up, and the exact value.")
+        self.picture = Picture(DirectedPlot(860, 240), "Each entry rounded down and up, and the exact value.")
         self.plan = Readout(lines=6)
         self.arrange(
             row(self.setting("kernel"), self.setting("on_ignored")),

@@ -6,17 +6,18 @@ from typing import Any
 import numpy as np
 
 from precisionlab.analysis.interval import Interval
-from precisionlab.course.kit.puzzle import Puzzle
+from precisionlab.course.kit.puzzle import Puzzle, call, read_array
 
 
 def _judge(answer: Any) -> tuple[bool, str]:
     cases = np.random.default_rng(0).standard_normal((3, 200), np.float32)
-    ends = answer(*cases.copy())
-    ends = (ends.lo, ends.hi) if isinstance(ends, Interval) else ends
-    if np.shape(ends) != (2, cases.shape[1]):
-        return False, "Return two arrays, lo and hi, each shaped like a."
+    wanted = "Give a function of a, b and c that returns two arrays, lo and hi, each shaped like a."
+    ends = call(answer, wanted, *cases.copy())
+    ends = read_array((ends.lo, ends.hi) if isinstance(ends, Interval) else ends, wanted)
+    if ends.shape != (2, cases.shape[1]):
+        return False, wanted
     missed = loose = 0
-    for a, b, c, lo, hi in zip(*cases.tolist(), *np.asarray(ends).tolist(), strict=True):
+    for a, b, c, lo, hi in zip(*cases.tolist(), *ends.tolist(), strict=True):
         missed += not lo <= Fraction(a) - Fraction(b) * Fraction(c) <= hi
         # Two outward roundings at each end need no more room than this.
         loose += hi - lo > 2**-21 * (abs(a) + abs(b * c))

@@ -65,6 +65,7 @@ def worst_errors(settings: Settings) -> np.ndarray:
     return np.abs(matmul(a, b, settings=settings, key=key_for(settings)) / exact - 1).max(axis=(1, 2))
 
 
+@functools.lru_cache(maxsize=32)
 def survey_builds(settings: Settings) -> BuildSurvey:
     name = settings.device.upper()
     if name not in isa.ISAS:

@@ -9,7 +9,7 @@ from precisionlab.controls.settings import Settings, takes_fields
 from precisionlab.course.builds.experiment import BUILDS, TF32_ALLOWED, BuildSurvey, survey_builds
 from precisionlab.course.builds.plot import BuildPlot
 from precisionlab.course.kit import markup
-from precisionlab.course.kit.controls import row
+from precisionlab.course.kit.controls import row, slider
 from precisionlab.course.kit.panel import Panel
 from precisionlab.course.kit.products import LENGTHS
 from precisionlab.course.kit.registry_controls import xpu_flag
@@ -41,12 +41,15 @@ def builds(settings: Settings | None = None, **fields: Unpack[Keywords]) -> "Bui
 class Builds(Panel):
     def __init__(self, settings: Settings | None, fields: Mapping[str, Any]) -> None:
         super().__init__(settings, fields, defaults={"device": "xe3p", "registry": TF32_ALLOWED})
-        self.picture = Picture(BuildPlot(), "The kernel that each GPU gets from each build, and its error.")
+        self.terms = slider("Terms, K", LENGTHS, 64, "How many products each entry adds up")
+        self.picture = Picture(
+            BuildPlot(860, 250), "The kernel that each GPU gets from each build, and its error."
+        )
         self.plan = Readout(lines=6)
         self.arrange(
             row(self.setting("isa", BUILDS), self.setting("device", map(str.lower, ISAS))),
             row(self.setting("isa_policy"), self.setting("max_isa")),
-            xpu_flag(self, "Allow TF32"),
+            row(self.terms, xpu_flag(self, "Allow TF32")),
             self.status,
             self.picture,
             self.plan,
@@ -54,13 +57,13 @@ class Builds(Panel):
 
     def draw(self) -> markup.Html:
         survey = survey_builds(self.settings)
-        self.picture.show(survey)
+        self.picture.show(survey, self.terms.value)
         self.plan.show(survey.plan)
-        return _finding(survey)
+        return _finding(survey, self.terms.value)
 
 
-def _finding(survey: BuildSurvey) -> markup.Html:
-    at = LENGTHS.index(64)
+def _finding(survey: BuildSurvey, terms: int) -> markup.Html:
+    at = LENGTHS.index(terms)
     is_generic = survey.chosen.kernel == "generic"
     other = (survey.own_error if is_generic else survey.generic_error)[at]
     return markup.lines(
@@ -70,7 +73,7 @@ def _finding(survey: BuildSurvey) -> markup.Html:
             f", in {survey.plan.operand_fmt}.",
         ),
         markup.join(
-            f"At K = {LENGTHS[at]} the worst relative error is ",
+            f"At K = {terms} the worst relative error is ",
             markup.value("error", f"{survey.error[at]:.1e}"),
             f". With {'its own' if is_generic else 'the generic'} kernel it would be ",
             markup.value("other", "the same" if other == survey.error[at] else f"{other:.1e}"),

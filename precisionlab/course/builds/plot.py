@@ -59,9 +59,11 @@ class BuildPlot(Plot):
         self.own = self.line(axes, color=BLUE, linewidth=2, label="own kernel")
         self.generic = self.line(axes, "--", color=VERMILION, linewidth=2, label="generic")
         self.chosen = self.line(axes, "o", color=INK, markeredgecolor=GREY, markersize=5, label="this build")
+        self.terms = self.line(axes, ":", color=INK, linewidth=1)
         self.legend(axes)
 
-    def show(self, result: BuildSurvey) -> None:
+    def show(self, result: BuildSurvey, terms: int | None = None) -> None:
+        self.terms.set_data([terms or np.nan] * 2, [_FLOOR, _CEILING])
         self.adjust(self.grid, xticklabels=result.builds)
         for (row, column), (patch, text) in self.cells.items():
             cell = result.grid[row][column]

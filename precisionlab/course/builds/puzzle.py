@@ -12,6 +12,8 @@ from precisionlab.course.kit.puzzle import Puzzle
 def _judge(answer: Any) -> tuple[bool, str]:
     if not isinstance(answer, dict) or set(answer) - {"isa", "max_isa"}:
         return False, "Give a dict whose only keys are 'isa' and, if you need it, 'max_isa'."
+    if not all(isinstance(value, str | None) for value in answer.values()):
+        return False, 'Give each value as one string, such as "XE2;XE3".'
     for policy in POLICIES:
         try:
             settings = Settings(registry=TF32_ALLOWED, isa_policy=policy, **answer)

@@ -9,11 +9,10 @@ from types import MappingProxyType
 import numpy as np
 
 from precisionlab.analysis.exact import exact_matmul
-from precisionlab.compute.products import matmul
 from precisionlab.controls.plan import Plan
 from precisionlab.controls.planner import explain
 from precisionlab.controls.settings import Settings
-from precisionlab.course.kit.products import key_for
+from precisionlab.course.detective.chunks import chunked_product
 
 
 @functools.cache
@@ -34,7 +33,7 @@ def h100_product() -> Mapping[str, np.ndarray]:
 def _references() -> tuple[np.ndarray, np.ndarray]:
     """The exact product, and that of plain IEEE fp32."""
     a, b = h100_product()["a"], h100_product()["b"]
-    return exact_matmul(a, b), matmul(a, b, settings=Settings())
+    return exact_matmul(a, b), chunked_product(a, b, Settings())
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,7 +54,7 @@ class Guess:
 def try_guess(name: str, settings: Settings) -> Guess:
     """Compare the recorded result called `name` with the product under `settings`."""
     recording, (exact, plain) = h100_product(), _references()
-    guessed = matmul(recording["a"], recording["b"], settings=settings, key=key_for(settings))
+    guessed = chunked_product(recording["a"], recording["b"], settings)
     theirs, ours, plains = ((result - exact).ravel() for result in (recording[name], guessed, plain))
     # Positive floats, read as integers, count up in steps of one.
     apart = np.abs(guessed.astype(np.float32).view(np.int32) - recording[name].view(np.int32))

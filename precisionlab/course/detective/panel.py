@@ -1,5 +1,6 @@
 """The panel: controls, wired to the experiment and the plot."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any, Unpack
 
@@ -12,6 +13,7 @@ from precisionlab.course.detective.plot import GuessPlot
 from precisionlab.course.kit import controls, markup
 from precisionlab.course.kit.panel import Panel
 from precisionlab.course.kit.views import Picture, Readout
+from precisionlab.floats.names import choose
 
 RECORDINGS = {
     "PyTorch, TF32 on": "torch_tf32",
@@ -30,27 +32,35 @@ def score(guess: Guess) -> markup.Html:
 
 
 class Detective(Panel):
-    def __init__(self, settings: Settings | None, fields: Mapping[str, Any]) -> None:
+    def __init__(
+        self, settings: Settings | None, fields: Mapping[str, Any], recording: str = "torch_tf32"
+    ) -> None:
         super().__init__(settings, fields, defaults={"device": "cpu", "precision": "tf32"})
-        self.recording = controls.dropdown("Recording", RECORDINGS, tip="Which real result to explain")
-        self.picture = Picture(
-            GuessPlot(), "The guess's errors against the H100's, and how far apart they are."
+        self.recording = controls.dropdown(
+            "Recording", RECORDINGS, recording, tip="Which real result to explain"
         )
-        self.plan = Readout(lines=5).add_class("pl-plan")
+        self.guess = functools.lru_cache(maxsize=16)(try_guess)
+        self.picture = Picture(
+            GuessPlot(860, 260), "The guess's errors against the H100's, and how far apart they are."
+        )
+        self.plan = Readout(lines=6.5).add_class("pl-plan")
         self.arrange(
             controls.row(self.recording, self.setting("device", ["cpu", "a100", "h100", "b200"])),
             controls.row(
                 self.setting("precision", ["ieee", "tf32", "bf16"]),
                 self.setting("operand_rounding", [None, "NearestEven", "NearestAway", "Zero"]),
             ),
-            controls.row(self.setting("chunk", [None, 256, 128, 64, 32, 16]), self.setting("combine")),
+            controls.row(
+                self.setting("chunk", [None, 256, 128, 64, 32, 16], kind=controls.slider),
+                self.setting("combine"),
+            ),
             self.status,
             self.picture,
             self.plan,
         )
 
     def draw(self) -> markup.Html:
-        guess = try_guess(self.recording.value, self.settings)
+        guess = self.guess(self.recording.value, self.settings)
         self.picture.show(guess)
         self.plan.show(guess.plan)
         is_exact = guess.matches == guess.ulps_apart.size
@@ -58,11 +68,14 @@ class Detective(Panel):
 
 
 @takes_fields
-def detective(settings: Settings | None = None, **fields: Unpack[Keywords]) -> Detective:
+def detective(
+    settings: Settings | None = None, *, recording: str = "torch_tf32", **fields: Unpack[Keywords]
+) -> Detective:
     """Try settings against a product recorded on an H100, until every bit agrees.
 
     Args:
         settings: What it opens on. Any field of `pl.Settings`, as a keyword, goes on top.
+        recording: The result that it opens on: "torch_tf32", "jax_default" or "jax_bf16".
 
     Returns:
         A `Panel`. Leave it as a cell's last line to show it.
@@ -70,4 +83,4 @@ def detective(settings: Settings | None = None, **fields: Unpack[Keywords]) -> D
     >>> print(pl.widgets.detective(device="h100", chunk=64))
     ✓ Solved. 16,384 of 16,384 entries have the H100's bits...
     """
-    return Detective(settings, fields)
+    return Detective(settings, fields, choose("recording", recording, tuple(RECORDINGS.values())))

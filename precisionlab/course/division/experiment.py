@@ -11,6 +11,7 @@ from precisionlab.controls.plan import Plan
 from precisionlab.controls.planner import explain
 from precisionlab.controls.settings import Settings
 from precisionlab.course.kit.products import key_for
+from precisionlab.floats.formats import FP32
 
 INTEGERS, SAMPLE = 200, 4096
 
@@ -54,6 +55,7 @@ class Landings:
     offsets: np.ndarray  # the distance from 1, in steps the size of the gap just below 1
     quotients: np.ndarray
     reciprocal: float | None  # of the chosen x, if this division takes one
+    scale: float = 1  # what the chosen x is multiplied by, above and below the line, before that
 
 
 def landings(of: SelfQuotients, settings: Settings) -> Landings:
@@ -61,17 +63,26 @@ def landings(of: SelfQuotients, settings: Settings) -> Landings:
     # As long as the arrays in `self_quotients`, so that the two share one compilation.
     values = 1 + np.floor(np.random.default_rng(0).random(1 + INTEGERS + SAMPLE) / fmt.epsilon) * fmt.epsilon
     values[0] = of.x
+    scale, scaled = _scale(of.x, of.plan.division), values.copy()
+    scaled[0] *= scale
     quotients, reciprocals = (
-        div(top, values, settings=settings, fmt=fmt, key=key_for(settings))[:POINTS]
-        for top in (values, np.ones_like(values))
+        div(top, bottom, settings=settings, fmt=fmt, key=key_for(settings))[:POINTS]
+        for top, bottom in ((values, values), (np.ones_like(values), scaled))
     )
-    values, is_direct = values[:POINTS], of.plan.division == "ieee"
+    values, is_direct = scaled[:POINTS], of.plan.division == "ieee"
     if is_direct:
         offsets = np.where(np.isnan(quotients), np.nan, 0)
     else:
         offsets = np.array(list(map(_excess, values.tolist(), reciprocals.tolist()))) / (fmt.epsilon / 2)
     significands = 2 * np.abs(np.frexp(values)[0])
-    return Landings(significands, offsets, quotients, None if is_direct else float(reciprocals[0]))
+    return Landings(significands, offsets, quotients, None if is_direct else float(reciprocals[0]), scale)
+
+
+def _scale(x: float, division: str) -> float:
+    """The H100's reciprocal unit can neither read nor write a subnormal, so extreme numbers are scaled."""
+    if division in ("full", "approx") and 0 < abs(x) < FP32.smallest_normal:
+        return 2.0**24
+    return 0.25 if division == "full" and 2.0**126 < abs(x) < math.inf else 1
 
 
 def _excess(x: float, reciprocal: float) -> float:

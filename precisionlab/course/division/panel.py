@@ -18,7 +18,7 @@ from precisionlab.course.division.experiment import (
 )
 from precisionlab.course.division.plot import LandingPlot, QuotientPlot
 from precisionlab.course.kit import markup
-from precisionlab.course.kit.controls import NumberBox, row
+from precisionlab.course.kit.controls import NumberBox, row, slider
 from precisionlab.course.kit.markup import Html, join, value
 from precisionlab.course.kit.panel import Panel
 from precisionlab.course.kit.views import Picture, Readout
@@ -26,11 +26,12 @@ from precisionlab.floats.formats import Format
 
 
 @takes_fields
-def division(settings: Settings | None = None, **fields: Unpack[Keywords]) -> "Division":
+def division(settings: Settings | None = None, *, x: str = "41", **fields: Unpack[Keywords]) -> "Division":
     """The numbers for which x / x is not 1, and each step of one such division.
 
     Args:
         settings: What it opens on. Any field of `pl.Settings`, as a keyword, goes on top.
+        x: What the box holds at first, as you would type it.
 
     Returns:
         A `Panel`. Leave it as a cell's last line to show it.
@@ -38,19 +39,22 @@ def division(settings: Settings | None = None, **fields: Unpack[Keywords]) -> "D
     >>> print(pl.widgets.division(division="ieee"))
     x / x is not 1 for 0 of the first 200 integers...
     """
-    return Division(settings, fields)
+    return Division(settings, fields, str(x))
 
 
 class Division(Panel):
-    def __init__(self, settings: Settings | None, fields: Mapping[str, Any]) -> None:
+    def __init__(self, settings: Settings | None, fields: Mapping[str, Any], x: str = "41") -> None:
         super().__init__(settings, fields, defaults={"division": "reciprocal", "fmt": "fp32"})
-        self.x = NumberBox("x", "41")
-        self.integers = Picture(QuotientPlot(540, 250), "The integers for which x / x is not 1.")
-        self.landings = Picture(LandingPlot(330, 250), "Where x times its reciprocal lands, around 1.")
+        self.x = NumberBox("x", x)
+        self.integer = slider("Drag x", range(1, INTEGERS + 1), 41, "Puts a whole number in the box")
+        self.integer.layout = {"width": "490px", "max_width": "98%"}
+        self._last_integer = self.integer.value
+        self.integers = Picture(QuotientPlot(490, 230), "The integers for which x / x is not 1.")
+        self.landings = Picture(LandingPlot(300, 230), "Where x times its reciprocal lands, around 1.")
         self.steps, self.plan = Readout(lines=5.8), Readout(lines=2.4)
         self.arrange(
+            row(self.x, self.integer),
             row(
-                self.x,
                 self.setting("fmt", ("fp64", "fp32", "fp16", "bf16")),
                 self.setting("division", ("ieee", "reciprocal", "full", "approx")),
             ),
@@ -60,7 +64,16 @@ class Division(Panel):
             self.plan,
         )
 
+    def _agree_on_x(self) -> None:
+        """The box follows a dragged slider, and the slider follows the box wherever it has a stop."""
+        if self.integer.value != self._last_integer:
+            self.x.value = str(self.integer.value)
+        elif (number := self.x.number) in range(1, INTEGERS + 1):
+            self.integer.value = int(number)
+        self._last_integer = self.integer.value
+
     def draw(self) -> markup.Html:
+        self._agree_on_x()
         quotients = self_quotients(self.x.number, self.settings)
         landed = landings(quotients, self.settings)
         self.integers.show(quotients)
@@ -77,10 +90,13 @@ def _steps(quotients: SelfQuotients, landed: Landings) -> markup.Html:
         )
     offset = landed.offsets[0]
     place = f"{abs(offset):.3g} steps {'below' if offset < 0 else 'above'} 1" if offset else "exactly 1"
+    if landed.reciprocal == 0 and math.isfinite(offset):
+        place = "0, since the reciprocal is too small to keep"
+    scaled = "x" if landed.scale == 1 else "(x / 4)" if landed.scale < 1 else "(x × 2²⁴)"
     return division_steps(
         quotients,
-        number_row("1 / x, rounded", landed.reciprocal, quotients.plan.recipe.fmt),
-        ("x times that ★", place if math.isfinite(offset) else "not a finite number", ""),
+        number_row(f"1 / {scaled}, rounded", landed.reciprocal, quotients.plan.recipe.fmt),
+        (f"{scaled} times that ★", place if math.isfinite(offset) else "not a finite number", ""),
     )
 
 

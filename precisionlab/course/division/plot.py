@@ -36,6 +36,7 @@ class QuotientPlot(Plot):
                 ("x", GREY, "x / x is NaN"),
             )
         )
+        self.chosen = self.line(axes, "s", markersize=17, color=INK, fillstyle="none", clip_on=False)
         self.legend(axes, marker_scale=0.65)
 
     def show(self, result: SelfQuotients) -> None:
@@ -44,6 +45,7 @@ class QuotientPlot(Plot):
             (self.below, quotients < 1),
             (self.above, quotients > 1),
             (self.undefined, np.isnan(quotients)),
+            (self.chosen, np.arange(1, INTEGERS + 1) == result.x),
         ):
             markers.set_data(self.columns[chosen], self.rows[chosen])
 

@@ -1,19 +1,20 @@
 """The lesson's puzzle, and how an answer is judged."""
 
-import numbers
 from typing import Any
 
 import numpy as np
 
 from precisionlab.compute.elementwise import div
 from precisionlab.controls.settings import Settings
-from precisionlab.course.kit.puzzle import Puzzle
+from precisionlab.course.kit.puzzle import Puzzle, read_number
 
 
 def _judge(answer: Any) -> tuple[bool, str]:
-    if not (isinstance(answer, numbers.Real) and 1000 < float(answer) <= 2**24 and float(answer) % 1 == 0):
-        return False, "Give one whole number from 1001 to 2**24."
-    x = np.float32(float(answer))
+    wanted = "Give one whole number from 1001 to 2**24."
+    number = read_number(answer, wanted)
+    if not (1000 < number <= 2**24 and number % 1 == 0):
+        return False, wanted
+    x = np.float32(float(number))
     ideal, real = (div(x, x, settings=Settings(division=method)) for method in ("reciprocal", "full"))
     return ideal == 1 and real < 1, f"x / x is {ideal!s} with 'reciprocal', and {real!s} on the H100."
 

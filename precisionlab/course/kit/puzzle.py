@@ -4,9 +4,46 @@ import dataclasses
 import inspect
 import textwrap
 from collections.abc import Callable
+from fractions import Fraction
 from typing import Any, Literal
 
+import numpy as np
+
+from precisionlab.compute.operands import exact_value, read
 from precisionlab.course.kit import markup
+
+
+class UnfitAnswerError(Exception):
+    """An answer of the wrong type or shape. Its message, which says what is wanted, is shown as it is."""
+
+
+def read_array(answer: Any, wanted: str) -> np.ndarray:
+    """Real numbers from Python, NumPy, JAX or PyTorch, unrounded."""
+    try:
+        return np.asarray(read("answer", answer).array)
+    except (TypeError, ValueError):
+        raise UnfitAnswerError(wanted) from None
+
+
+def read_number(answer: Any, wanted: str) -> Fraction | float:
+    """The exact value of one number, of any library and dtype."""
+    array = read_array(answer, wanted)
+    if array.size != 1:
+        raise UnfitAnswerError(wanted)
+    return exact_value(array.item())
+
+
+def call(answer: Any, wanted: str, *arguments: Any) -> Any:
+    """What an answer that is a function returns. Errors in its body pass through, to be shown."""
+    try:
+        inspect.signature(answer).bind(*arguments)
+    except TypeError:
+        raise UnfitAnswerError(wanted) from None
+    except ValueError:  # some built-in functions publish no signature
+        pass
+    if (result := answer(*arguments)) is None:
+        raise UnfitAnswerError(f"Your function returned nothing. {wanted}")
+    return result
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -64,6 +101,8 @@ class Puzzle:
         try:
             passes, seen = self.judge(answer)
             is_right = bool(passes)
+        except UnfitAnswerError as error:
+            is_right, seen = False, str(error)
         except Exception as error:
             is_right, seen = False, f"Trying your answer raised {type(error).__name__}: {error}"
         if is_right:

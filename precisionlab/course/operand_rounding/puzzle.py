@@ -6,15 +6,17 @@ import numpy as np
 
 from precisionlab.compute.elementwise import round_to
 from precisionlab.course.kit import markup
-from precisionlab.course.kit.puzzle import Puzzle
+from precisionlab.course.kit.puzzle import Puzzle, read_array
 from precisionlab.floats.formats import TF32
 from precisionlab.floats.modes import Rounding
 
 
 def _judge(answer: Any) -> tuple[bool, Any]:
-    probe = np.ravel(answer).astype(np.float32)
+    wanted = "Give a list of three finite float32 numbers, such as [1.5, 0.1, 4099]."
+    with np.errstate(over="ignore"):
+        probe = read_array(answer, wanted).ravel().astype(np.float32)
     if len(probe) != 3 or not np.isfinite(probe).all():
-        return False, "Give three finite numbers."
+        return False, wanted
     suspects: dict[tuple[float, ...], list[str]] = {}
     modes = [mode for mode in Rounding if mode != Rounding.Stochastic]
     for mode in modes:

@@ -70,8 +70,16 @@ class RegistryTree(Panel):
             self.button(f"{knob} = {value!r}", functools.partial(self._write_legacy, knob, value))
             for knob, value in _LEGACY_WRITES
         ]
-        self.picture = Picture(RegistryTreePlot(), "The registry's cells as a tree, with the value of each.")
-        self.status.layout.height = "61px"  # a third line, for a long reason
+        self.width = controls.slider(
+            "Bits in the data",
+            range(FP32.fraction_bits + 1),
+            FP32.fraction_bits,
+            "Fraction bits in each input",
+        )
+        self.picture = Picture(
+            RegistryTreePlot(880, 190), "The registry's cells as a tree, with the value of each."
+        )
+        self.status.layout.min_height = "61px"  # a third line, for a long reason
         self.bits, self.flags = Readout(lines=4.7), Readout(lines=2)
         self.arrange(
             controls.row(
@@ -82,6 +90,7 @@ class RegistryTree(Panel):
             controls.row(*cells),
             self.picture,
             self.status,
+            self.width,
             self.bits,
             controls.row(*legacy).add_class("pl-small"),
             self.flags,
@@ -94,7 +103,7 @@ class RegistryTree(Panel):
         self.settings = with_knob(self.settings, knob, value)
 
     def draw(self) -> markup.Html:
-        results = {op: filter_signal(op, self.settings) for op in OPS}
+        results = {op: filter_signal(op, self.settings, fraction_bits=self.width.value) for op in OPS}
         self.picture.show(self.settings)
         plain = results["matmul"].plain
         rows = [("IEEE fp32", markup.bits(plain[0], FP32), "", "")]

@@ -4,20 +4,29 @@ import warnings
 from typing import Any
 
 from precisionlab.controls.planner import explain
-from precisionlab.controls.registry import CUDNN_FLAG, LEVEL, Registry
+from precisionlab.controls.registry import CUDNN_FLAG, GENERIC, LEVEL, PARENTS, Registry
 from precisionlab.controls.settings import Settings
 from precisionlab.course.kit import markup
 from precisionlab.course.kit.puzzle import Puzzle
 from precisionlab.course.registry.plot import OPS
 
 
+def _knob(name: Any) -> str:
+    """A knob's full name, from its spelling in the panel's tree or in a program."""
+    name = str(name).rpartition("backends.")[2]
+    return cell if (cell := f"{name}.{GENERIC}") in PARENTS else name
+
+
 def _judge(writes: Any) -> tuple[bool, Any]:
     if not isinstance(writes, dict) or len(writes) > 3:
-        return False, "Give a dict of at most three knobs, each with its value."
+        return False, 'Give a dict of at most three knobs and their values, such as {"cudnn": "ieee"}.'
     registry = Registry().set(LEVEL, "highest").set(CUDNN_FLAG, True).set("xpu.fp32_precision", "tf32")
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
         for knob, value in writes.items():
-            registry = registry.set(knob, value)
+            try:
+                registry = registry.set(_knob(knob), value)
+            except (ValueError, TypeError, RuntimeError) as refusal:
+                return False, str(refusal)
     rows = [
         [
             device,

@@ -4,9 +4,6 @@ import dataclasses
 import math
 from fractions import Fraction
 
-import numpy as np
-
-from precisionlab.compute.elementwise import round_to
 from precisionlab.floats.formats import Format, stored_exponent
 
 NEIGHBOURS = 3  # on each side
@@ -57,5 +54,20 @@ class Stored:
 
 
 def store_number(x: Fraction | float, fmt: Format) -> Stored:
-    """Round x straight to `fmt`, with no Python float on the way."""
-    return Stored(x, fmt, float(round_to(np.array(x, object), fmt)))
+    """Round x straight to `fmt`, with no Python float on the way.
+
+    It agrees with `pl.round_to`, which would compile anew for each width that a slider passes through.
+    """
+    if x != x:
+        return Stored(x, fmt, float(x))
+    sign = math.copysign(1, x) if x == 0 else -1.0 if x < 0 else 1.0
+    if abs(x) != math.inf:
+        magnitude = abs(Fraction(x))
+        exponent = stored_exponent(min(magnitude, Fraction(fmt.largest)), fmt)
+        if magnitude < Fraction(2) ** exponent:  # `stored_exponent` saw a float, which was rounded up
+            exponent = max(exponent - 1, fmt.min_exponent)
+        gap = Fraction(2) ** (exponent - fmt.fraction_bits)
+        if (nearest := round(magnitude / gap) * gap) <= fmt.largest:
+            return Stored(x, fmt, math.copysign(nearest, sign))
+    beyond = {"ieee": math.inf, "nan": math.nan, "none": fmt.largest}[fmt.specials]
+    return Stored(x, fmt, math.copysign(beyond, sign))

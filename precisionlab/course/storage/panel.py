@@ -19,13 +19,17 @@ from precisionlab.floats.codes import decode, encode
 from precisionlab.floats.formats import FP32, FP64, Format, as_format
 
 _FORMATS = ("fp64", "fp32", "tf32", "bf16", "fp16", "e5m2", "e4m3", "e2m1")
+_NAMED = {(fmt.exponent_bits, fmt.fraction_bits): fmt for fmt in map(as_format, _FORMATS)}
+_OTHER = "other"
+_MOST_CHARACTERS = 57  # those of 0.1 in fp64, which still fit on one line
 _WIDEST_FIELDS = {"sign": 1, "exponent": FP64.exponent_bits, "fraction": FP64.fraction_bits}
 
 
 class StoredBits(Panel):
-    def __init__(self, settings: Settings | None, fields: Mapping[str, Any]) -> None:
+    def __init__(self, settings: Settings | None, fields: Mapping[str, Any], number: str = "0.1") -> None:
         super().__init__(settings, fields, defaults={"fmt": "fp32"})
-        self.box = controls.NumberBox("Number", "0.1")
+        self.box = controls.NumberBox("Number", number)
+        self._other = Format(6, 9)  # the last format chosen that has no button of its own
         # Many bit patterns mean NaN, so the text in the box cannot always say which one was clicked.
         self._clicked: dict[tuple[str, Format], str] = {}
         self._buttons = {
@@ -34,14 +38,20 @@ class StoredBits(Panel):
         }
         self._fields = {name: ipywidgets.HBox().add_class(f"pl-{name}") for name in _WIDEST_FIELDS}
         self.reading, self.table = Readout(lines=1), Readout(lines=10.2)
-        self.picture = Picture(NumberLinePlot(), "The number asked for and the one stored, on a number line.")
+        self.picture = Picture(
+            NumberLinePlot(820, 104), "The number asked for and the one stored, on a number line."
+        )
         self.arrange(
             controls.row(
                 self.box,
                 self.button("◂ Previous", lambda: self._step(-1), "The next number below, in this format"),
                 self.button("Next ▸", lambda: self._step(1), "The next number above, in this format"),
             ),
-            self.setting("fmt", _FORMATS, kind=controls.toggles).add_class("widget-inline-hbox"),
+            self._format_buttons().add_class("widget-inline-hbox"),
+            controls.row(
+                self._width_slider("exponent_bits", range(2, FP64.exponent_bits + 1), "They buy range"),
+                self._width_slider("fraction_bits", range(1, FP64.fraction_bits + 1), "They buy digits"),
+            ),
             self.status,
             ipywidgets.HBox(list(self._fields.values())).add_class("pl-bits"),
             self.reading,
@@ -58,20 +68,43 @@ class StoredBits(Panel):
         """One button for each bit of the format, the sign first."""
         return [button for field in self._fields.values() for button in field.children]
 
+    def _format_buttons(self) -> Any:
+        return self.bind(
+            controls.toggles("Format", (*_FORMATS, _OTHER), tip="The format that stores the number"),
+            lambda settings: str(fmt) if (fmt := settings.fmt or FP32) in _FORMATS else _OTHER,
+            lambda settings, name: settings.replace(fmt=self._other if name == _OTHER else name),
+        )
+
+    def _width_slider(self, field: str, stops: range, tip: str) -> Any:
+        def write(settings: Settings, width: int) -> Settings:
+            fmt = settings.fmt or FP32
+            widths = (width, fmt.fraction_bits) if field == "exponent_bits" else (fmt.exponent_bits, width)
+            return settings.replace(fmt=_NAMED.get(widths) or Format(*widths))
+
+        slider = controls.slider(field.replace("_", " ").capitalize(), stops, tip=tip)
+        return self.bind(slider, lambda settings: getattr(settings.fmt or FP32, field), write)
+
+    def _bits(self) -> str:
+        """Those of the number in the box. After a refusal the buttons still show an earlier number's."""
+        stored = store_number(self.box.number, self.fmt)
+        return self._clicked.get((self.box.value, self.fmt)) or encode(stored.value, self.fmt)
+
     def _flip(self, field: str, index: int) -> None:
-        chosen = self._buttons[field][index]
-        bits = "".join(str(int(button.description) ^ (button is chosen)) for button in self.bit_buttons)
-        self.box.value = markup.exact_decimal(decode(bits, self.fmt))
+        bits = self._bits()
+        place = index + {"sign": 0, "exponent": 1, "fraction": 1 + self.fmt.exponent_bits}[field]
+        bits = f"{bits[:place]}{1 - int(bits[place])}{bits[place + 1 :]}"
+        self.box.value = _every_digit(decode(bits, self.fmt))
         self._clicked = {(self.box.value, self.fmt): bits}
 
     def _step(self, direction: int) -> None:
         stored = store_number(self.box.number, self.fmt)
-        self.box.value = markup.exact_decimal(neighbour(stored.value, self.fmt, direction))
+        self.box.value = _every_digit(neighbour(stored.value, self.fmt, direction))
 
     def draw(self) -> markup.Html:
         fmt, number = self.fmt, self.box.number
-        stored = store_number(number, fmt)
-        bits = self._clicked.get((self.box.value, fmt)) or encode(stored.value, fmt)
+        if fmt not in _FORMATS:
+            self._other = fmt
+        stored, bits = store_number(number, fmt), self._bits()
         fields = bits[0], bits[1 : -fmt.fraction_bits], bits[-fmt.fraction_bits :]
         for (name, buttons), digits in zip(self._buttons.items(), fields, strict=True):
             for index, (button, digit) in enumerate(zip(buttons, digits, strict=False)):
@@ -79,12 +112,25 @@ class StoredBits(Panel):
             self._fields[name].children = buttons[: len(digits)]
         self.reading.show(_reading(*fields, stored))
         self.picture.show(stored)
-        rows = (_row(store_number(number, each), each == fmt) for each in map(as_format, _FORMATS))
+        rows = (_row(store_number(number, each), each == fmt) for each in (*_NAMED.values(), self._other))
         self.table.show(markup.table(rows, ("Format", "Bits", "Largest", "Relative error", "Stored")))
         return markup.lines(
-            markup.join(f"{fmt} stores ", markup.value("stored", markup.exact_decimal(stored.value))),
+            markup.join(f"{fmt} stores ", markup.value("stored", _one_line(stored.value))),
             _verdict(stored),
         )
+
+
+def _every_digit(x: float) -> str:
+    """Python prints a NaN without its sign, which is a bit like any other here."""
+    return "-nan" if math.isnan(x) and math.copysign(1, x) < 0 else markup.exact_decimal(x)
+
+
+def _one_line(x: float) -> str:
+    """Every digit if they fit. If not, the middle gives way, since the exponent matters most."""
+    if len(digits := _every_digit(x)) <= _MOST_CHARACTERS:
+        return digits
+    significand, _, exponent = f"{Decimal(x):e}".partition("e")
+    return f"{significand[:40]}…e{exponent}"
 
 
 def _verdict(stored: Stored) -> str:
@@ -111,7 +157,7 @@ def _reading(sign: str, exponent: str, fraction: str, stored: Stored) -> str:
 
 def _row(stored: Stored, is_chosen: bool) -> list[Any]:
     fmt, error = stored.fmt, stored.relative_error
-    digits = markup.exact_decimal(stored.value)
+    digits = _one_line(stored.value)
     if fmt.specials == "none" and math.isnan(stored.value):
         digits = "it has no NaN"
     cells = [
@@ -119,17 +165,20 @@ def _row(stored: Stored, is_chosen: bool) -> list[Any]:
         f"1 + {fmt.exponent_bits} + {fmt.fraction_bits}",
         f"{fmt.largest:.5g}",
         "none" if stored.error == 0 else "–" if error is None else f"{error:.1e}",
-        markup.code(digits if len(digits) < 60 else f"≈ {stored.value:.17g}"),
+        markup.code(digits),
     ]
     return [markup.tag("b", cell) for cell in cells] if is_chosen else cells
 
 
 @takes_fields
-def stored_bits(settings: Settings | None = None, **fields: Unpack[Keywords]) -> StoredBits:
+def stored_bits(
+    settings: Settings | None = None, *, number: str = "0.1", **fields: Unpack[Keywords]
+) -> StoredBits:
     """Type a number or click its bits, and see what each format stores.
 
     Args:
         settings: What it opens on. Any field of `pl.Settings`, as a keyword, goes on top.
+        number: What the box holds at first, as you would type it.
 
     Returns:
         A `Panel`. Leave it as a cell's last line to show it.
@@ -137,4 +186,4 @@ def stored_bits(settings: Settings | None = None, **fields: Unpack[Keywords]) ->
     >>> print(pl.widgets.stored_bits(fmt="bf16"))
     bf16 stores 0.10009765625...
     """
-    return StoredBits(settings, fields)
+    return StoredBits(settings, fields, str(number))

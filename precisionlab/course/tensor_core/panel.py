@@ -13,6 +13,7 @@ from precisionlab.course.kit.views import Picture, Readout
 from precisionlab.course.tensor_core.experiment import TWO, BlockWalk, walk_block
 from precisionlab.course.tensor_core.plot import STEPS, BlockPlot, power_of_two
 from precisionlab.floats.formats import E4M3, FP16, FP32
+from precisionlab.floats.names import choose
 from precisionlab.hardware.devices import DEVICES, NVIDIA
 
 GPUS = [name for name, device in DEVICES.items() if device.vendor == NVIDIA]
@@ -44,13 +45,15 @@ def _narrate(walk: BlockWalk, step: str) -> str:
 
 
 class TensorCore(Panel):
-    def __init__(self, settings: Settings | None, fields: Mapping[str, Any]) -> None:
+    def __init__(self, settings: Settings | None, fields: Mapping[str, Any], products: str = "small") -> None:
         super().__init__(settings, fields)
         self.step = controls.slider("Step", STEPS, STEPS[-1], "How far the block has got")
-        self.products = controls.dropdown("Products", list(PRODUCTS), tip="Which four products are added")
+        self.products = controls.dropdown(
+            "Products", list(PRODUCTS), products, tip="Which four products are added"
+        )
         self.start = controls.dropdown("Running sum, c", STARTS, 1.0, "What the products are added to")
         self.picture = Picture(
-            BlockPlot(), "The bits of each term in columns, with those thrown away crossed."
+            BlockPlot(860, 260), "The bits of each term in columns, with those thrown away crossed."
         )
         self.table = Readout(lines=8)
         self.arrange(
@@ -93,11 +96,14 @@ class TensorCore(Panel):
 
 
 @takes_fields
-def tensor_core(settings: Settings | None = None, **fields: Unpack[Keywords]) -> TensorCore:
+def tensor_core(
+    settings: Settings | None = None, *, products: str = "small", **fields: Unpack[Keywords]
+) -> TensorCore:
     """Watch a tensor core align, cut, add and round four products, on each NVIDIA GPU.
 
     Args:
         settings: What it opens on. Any field of `pl.Settings`, as a keyword, goes on top.
+        products: The four that it opens on: "small", "single bits", "everyday" or "fp8".
 
     Returns:
         A `Panel`. Leave it as a cell's last line to show it.
@@ -105,4 +111,4 @@ def tensor_core(settings: Settings | None = None, **fields: Unpack[Keywords]) ->
     >>> print(pl.widgets.tensor_core(device="v100"))
     Step 5, round. The sum is rounded toward zero...
     """
-    return TensorCore(settings, fields)
+    return TensorCore(settings, fields, choose("products", products, tuple(PRODUCTS)))

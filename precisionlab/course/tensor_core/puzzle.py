@@ -5,14 +5,16 @@ from typing import Any
 import numpy as np
 
 from precisionlab.compute.products import mma
-from precisionlab.course.kit.puzzle import Puzzle
+from precisionlab.course.kit.puzzle import Puzzle, read_array
 from precisionlab.floats.formats import FP16
 
 
 def _judge(answer: Any) -> tuple[bool, str]:
-    a, b = (np.asarray(each, float) for each in answer)
-    if a.ndim != 1 or a.shape != b.shape:
-        return False, "Give two lists of the same length."
+    wanted = "Give two lists of numbers, of the same length, such as [0.5, 0.25], [1.0, 1.0]."
+    lists = read_array(answer, wanted)
+    if lists.ndim != 2 or len(lists) != 2:
+        return False, wanted
+    a, b = lists.astype(float)
     starts = np.array([[1 - 2**-24], [1]], np.float32)
     (under,), (one,) = mma([a, a], b[:, None], starts, device="h100", operand_fmt=FP16).tolist()
     return under > one, f"From just under 1 the H100 reaches {under:.9f}, and from 1 it reaches {one:.9f}."

@@ -13,6 +13,8 @@ from precisionlab.course.kit.views import Picture, Readout
 from precisionlab.course.which_line.experiment import SHIFTS, shifted
 from precisionlab.course.which_line.plot import ShiftPlot
 
+_CAUSES = {"arguments": "the cast of the data", "constant": "the rounding of a constant"}
+
 
 @takes_fields
 def which_line(
@@ -41,7 +43,9 @@ class WhichLine(Panel):
         super().__init__(settings, fields, defaults={"fmt": "fp32"})
         self.run = functools.lru_cache(maxsize=16)(functools.partial(shifted, function, data))
         self.shift = slider("Shift", SHIFTS, 100, "The number added to every entry of the data")
-        self.picture = Picture(ShiftPlot(), "Computed results against float64, and the error at each shift.")
+        self.picture = Picture(
+            ShiftPlot(860, 220), "Computed results against float64, and the error at each shift."
+        )
         self.source = Readout(lines=11)
         self.arrange(
             row(
@@ -62,7 +66,7 @@ class WhichLine(Panel):
         if not report.rows or not report.rows[0].share:
             return markup.escape(report.headline)
         top = report.rows[0]
-        cause = "the cast of the data" if top.primitive == "arguments" else markup.code(top.primitive)
+        cause = _CAUSES.get(top.primitive) or markup.code(top.primitive)
         share = markup.value("share", f"{top.share:.0%}")
         return markup.join(
             "Line ",

@@ -4,8 +4,9 @@ from typing import Any
 
 import jax
 import numpy as np
+from matplotlib.ticker import MaxNLocator
 
-from precisionlab.course.kit.canvas import Plot
+from precisionlab.course.kit.canvas import FONT_SIZE, Plot
 from precisionlab.course.kit.palette import BLUE, INK, VERMILION
 from precisionlab.course.which_line.experiment import SHIFTS, Shifted
 
@@ -15,6 +16,14 @@ _MOST_POINTS, _LOWEST, _HIGHEST = 1500, 1e-8, 1e4
 def _entries(result: Any) -> np.ndarray:
     entries = np.concatenate([np.asarray(x, np.float64).ravel() for x in jax.tree.leaves(result)])
     return entries[:: 1 + len(entries) // _MOST_POINTS]
+
+
+def _short(tick: float, _: int) -> str:
+    """At most eight characters, for which the margin has room."""
+    if tick == 0 or 0.01 <= abs(tick) < 1e5:
+        return f"{tick:g}"
+    significand, exponent = f"{tick:.1e}".split("e")
+    return f"{significand.removesuffix('.0')}e{int(exponent)}"
 
 
 class ShiftPlot(Plot):
@@ -30,7 +39,14 @@ class ShiftPlot(Plot):
 
     def __init__(self, width: int = 880, height: int = 250) -> None:
         super().__init__(width, height)
-        self.results = self.add_axes(right=width // 2 + 24, xlabel="result in float64", ylabel="computed")
+        self.results = self.add_axes(80, width // 2 + 24, xlabel="result in float64", ylabel="computed")
+        for axis in (self.results.xaxis, self.results.yaxis):
+            axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+            axis.set_major_formatter(_short)
+        self.note = self.live(
+            self.results.text(0.5, 0.2, "", ha="center", va="center", transform=self.results.transAxes)
+        )
+        self.note.set(size=FONT_SIZE, color=INK, style="italic", zorder=5)
         self.entries = self.line(self.results, ".", color=BLUE, markersize=3, label="one entry of the result")
         self.diagonal = self.line(self.results, color=INK, linewidth=1, label="no error")
         self.legend(self.results)
@@ -55,6 +71,9 @@ class ShiftPlot(Plot):
         self.adjust(self.results, xlim=(low - span / 20, high + span / 20))
         self.adjust(self.results, ylim=(floor - span / 20, ceiling + span / 20))
         self.entries.set_data(exact, computed.clip(floor, ceiling))
+        lost = np.mean(~np.isfinite(computed))
+        share = "Every result is" if lost == 1 else "Some results are"
+        self.note.set_text(f"{share} infinite or NaN, and a NaN has no dot." if lost else "")
         self.diagonal.set_data([low, high], [low, high])
         errors = np.clip([report.error for report in result.reports.values()], _LOWEST, _HIGHEST)
         self.errors.set_data(range(len(SHIFTS)), errors)

@@ -5,18 +5,18 @@ from typing import Any
 import numpy as np
 
 from precisionlab.controls.settings import Settings
-from precisionlab.course.kit.puzzle import Puzzle
+from precisionlab.course.kit.puzzle import Puzzle, call, read_array
 from precisionlab.programs.emulation import emulate
 
 
 def _judge(answer: Any) -> tuple[bool, str]:
-    if not callable(answer):
-        return False, "Give the function itself, without calling it."
+    wanted = "Give the function itself, without calling it. It takes one array, x, and returns one."
     errors = []
     for size in (1, 200, 10_000):
         x = (size * np.random.default_rng(size).normal(size=64)).astype(np.float16)
         exact = x / np.sqrt(np.mean(x.astype(np.float64) ** 2))
-        result = emulate(answer, settings=Settings(fmt="fp16"))(x)
+        emulated = emulate(lambda x: call(answer, wanted, x), settings=Settings(fmt="fp16"))
+        result = read_array(emulated(x), wanted)
         if np.shape(result) != x.shape:
             return False, f"The result should have the shape of x, {x.shape}, not {np.shape(result)}."
         errors.append(np.linalg.norm(result - exact) / np.linalg.norm(exact))
