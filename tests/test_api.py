@@ -75,8 +75,9 @@ pl.emulate(len)(a, a)  # wrong
 
 
 @pytest.mark.sweep
-def test_a_type_checker_catches_just_the_mistakes():
-    command = [sys.executable, "-m", "mypy", "--follow-imports=silent", "-c", SCRIPT]
+def test_a_type_checker_catches_just_the_mistakes(tmp_path):
+    (script := tmp_path / "script.py").write_text(SCRIPT)
+    command = [sys.executable, "-m", "mypy", "--follow-imports=silent", f"--cache-dir={tmp_path}", script]
     said = subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout
     wrong = {number for number, line in enumerate(SCRIPT.splitlines(), 1) if line.endswith("# wrong")}
-    assert set(map(int, re.findall(r"^<string>:(\d+): error", said, re.MULTILINE))) == wrong, said
+    assert set(map(int, re.findall(r"script.py:(\d+): error", said))) == wrong, said

@@ -25,6 +25,7 @@ def test_a_recorded_pytorch_product(capsys):
     assert "Matrix units" in capsys.readouterr().err
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("name", "words"),
     [
@@ -38,6 +39,7 @@ def test_other_recorded_products(name, words):
     assert words in str(found)
 
 
+@pytest.mark.sweep
 def test_another_device_with_an_fp16_result():
     settings = pl.Settings(device="v100", precision="fp16", accumulator="fp16")
     found = pl.identify(A, B, pl.matmul(A, B, settings=settings).astype(np.float16), progress=False)
@@ -58,6 +60,7 @@ def test_rounding_is_told_from_a_bug():
     assert "(5, 9)" in str(found)
 
 
+@pytest.mark.sweep
 def test_ties_are_reported_as_ties():
     a, b = np.round(A * 4), np.round(B * 4)
     found = pl.identify(a, b, a @ b, progress=False)
@@ -65,6 +68,7 @@ def test_ties_are_reported_as_ties():
     assert len({each.settings.precision or each.settings.fmt for each in found.ties}) > 1
 
 
+@pytest.mark.sweep
 def test_a_format_that_no_unit_takes():
     a = A[:4, :8].astype(ml_dtypes.float8_e3m4)
     assert "an FMA chain" in str(pl.identify(a, a.T, pl.matmul(a, a.T), progress=False))
@@ -127,6 +131,7 @@ def test_a_result_that_is_mostly_exact_still_shows_its_saving():
     assert verdict(a, b, np.float32((a @ b).astype(BF16))).family.fmt == "fp32"
 
 
+@pytest.mark.sweep
 def test_flushed_subnormals_are_named():
     p, eye = np.exp(30 * (LEFT - LEFT.max(1, keepdims=True))), np.eye(64, dtype=np.float32)
     assert "subnormals flushed" in str(verdict(p, eye, on_the_cpu(p, eye), "exact"))
@@ -159,6 +164,7 @@ def test_a_fault_is_described_where_it_has_a_simple_form():
     assert "close to 0.125 times" in str(verdict(LEFT, RIGHT, LEFT @ RIGHT / 8, "bug"))
 
 
+@pytest.mark.sweep
 def test_a_fault_under_a_long_sums_bound_is_suspected_and_errors_that_lean_are_not():
     a, b = RANDOM.random((4, 8192), np.float32), RANDOM.random((8192, 8), np.float32)
     assert verdict(a, b, a[:, 1:] @ b[1:], "suspect").within_bound

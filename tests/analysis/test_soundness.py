@@ -8,12 +8,17 @@ import os
 
 import gmpy2
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from judges import exact_product, hostile
 
 import precisionlab as pl
+from precisionlab.analysis.diagnosis.search import advance
+from precisionlab.compute.execution import run
+from precisionlab.floats.modes import Target
 from precisionlab.hardware.devices import DEVICES
+from precisionlab.hardware.unit import SumSize
 
 ENTRIES = float(os.environ.get("PRECISIONLAB_SOUNDNESS_ENTRIES", 0))
 SIDE, DEPTH = (64, 20) if ENTRIES else (12, 20)
@@ -93,7 +98,7 @@ def check_bracket(a, b, method, **fields):
     return np.isfinite(interval.width).all()
 
 
-@pytest.mark.sweep(every=3)
+@pytest.mark.sweep(every=5)
 @pytest.mark.parametrize(("dtype", "fields"), PLANS, ids=str)
 def test_bounds_hold(dtype, fields):
     shares = [check_bound(a, b, **fields) for a, b in random_products(dtype, fields)]
@@ -115,18 +120,35 @@ UNITS = {
     ids=[f"{device}-{row.operand_fmt}-{row.accumulator}" for device, row in UNITS.values()],
 )
 def test_every_registered_unit_keeps_its_own_bound(device, row):
-    fmt, rng = row.operand_fmt, np.random.default_rng(7)
-    fields = {"device": device, "accumulator": row.accumulator}
-    fields |= {"precision": "tf32"} if fmt == "tf32" else {"fmt": fmt}
-    assert pl.explain(**fields).recipe.unit == row.unit
-    # The operands are values of the format, so that their own rounding cannot hide the unit's error.
-    pairs = hard_products(fmt.carrier, 7, depth=70)
-    pairs.append((hostile(rng, fmt, (SIDE, 70)), hostile(rng, fmt, (70, SIDE))))
+    fmt, result, rng = row.operand_fmt, Target(row.accumulator), np.random.default_rng(7)
+    fields = {"precision": "tf32"} if fmt == "tf32" else {"fmt": fmt}
+    assert pl.explain(device=device, accumulator=result.fmt, isa="ALL;XE3P", **fields).recipe.unit == row.unit
+    with jax.enable_x64(True):
+        size = SumSize(*jnp.float64([64, 64, 1]), 64)
+        relative, least, hidden, underflow, largest = map(float, row.unit.error_terms(size, fmt, result)[:5])
+
+    pairs = hard_products(fmt.carrier, 7, 8, 64)
+    pairs.append(tuple(hostile(rng, fmt, x.shape) for x in pairs[0]))
     pairs.append(tuple(2 ** (x * min(fmt.max_exponent, 14) - 8) for x in pairs[0]))
-    exact = ([pl.round_to(x, fmt, saturate=True).astype(fmt.carrier) for x in pair] for pair in pairs)
-    assert max(check_bound(a, b, **fields) for a, b in exact) > 0.01
+    # Values of the format, so that the operands' own rounding cannot hide the unit's error.
+    values = pl.round_to(np.array([(a, b.T) for a, b in pairs]), fmt, saturate=True).astype(fmt.carrier)
+    a, b = values[:, 0, :4], values[:, 1].mT
+    # The shape in which `identify` runs every unit, so that the two share a compilation.
+    lanes = [np.resize(x, (64, *x.shape[1:])).swapaxes(0, 1) for x in (a.mT, b)]
+    sums = run(advance, [], [*lanes, np.zeros((64, 4, 8))], unit=row.unit, fmt=fmt, result=result)[: len(a)]
+
+    mass = exact_product(*(np.where(x == 0, 0, np.maximum(abs(x), least)) for x in (a, b)))
+    mass += gmpy2.mpq(hidden) + gmpy2.mpq(underflow)
+    bound = gmpy2.mpq(relative) * mass + gmpy2.mpq(underflow)
+    proved = mass + bound <= largest
+    assert proved.mean() > 0.3
+    error = abs(rationals(sums[proved]) - exact_product(a, b)[proved])
+    assert np.all(error <= bound[proved])
+    # A huge bound would hold too. Formats of under 8 bits are so short that a unit may add them exactly.
+    assert max(error / np.maximum(bound[proved], gmpy2.mpq(1, 10**400))) > 0.01 or fmt.bits < 8
 
 
+@pytest.mark.sweep(every=3)
 @pytest.mark.parametrize(("dtype", "method", "fields"), BRACKETS, ids=str)
 def test_brackets_hold(dtype, method, fields):
     finite = [check_bracket(a, b, method, **fields) for a, b in random_products(dtype, (method, fields))]
@@ -220,6 +242,7 @@ def test_nothing_is_proved_of_infinity_and_nan():
         assert np.all(pl.bracket(a, 0 * ONES.T).width == np.inf)
 
 
+@pytest.mark.sweep
 def test_integers_beyond_float64_are_taken_as_given():
     a, b = [2**70 + 1, -(2**70)], [1, 1]
     assert pl.exact_matmul(a, b) == 1

@@ -23,7 +23,7 @@ def recorded(shape, name):
     return [hopper()[f"gemm_{shape}/{part}"] for part in (name, "a", "b")]
 
 
-@pytest.mark.sweep(every=4)
+@pytest.mark.sweep(every=7)
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("name", CLAIMS)
 def test_recorded_products_pass_and_a_dropped_term_fails(shape, name):

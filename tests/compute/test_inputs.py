@@ -51,7 +51,7 @@ SLOW_CALLS = {
 }
 
 
-@pytest.mark.sweep(every=4)
+@pytest.mark.sweep(every=11)
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_kind_of_array_gives_the_right_result(kind):
     calls = CALLS | (SLOW_CALLS if kind in ("list", "swapped", "boolean") else {})

@@ -1,5 +1,6 @@
 """What is kept between calls, counted in objects. benchmarks/memory.py measures the megabytes."""
 
+import functools
 import gc
 import sys
 
@@ -18,15 +19,13 @@ def executables():
     return len(jax.extend.backend.get_backend().live_executables())
 
 
-@pytest.mark.sweep
-def test_compiled_kernels_do_not_pile_up():
-    most = kernels._specialise.cache_parameters()["maxsize"]
-    counts = []
-    for sizes in (range(most), range(most, most + 20)):
-        for size in sizes:
-            pl.round_to(np.ones(1000 + size, np.float32), "bf16")
-        counts.append(executables())
-    assert counts[1] <= counts[0]
+def test_compiled_kernels_do_not_pile_up(monkeypatch):
+    assert kernels._specialise.cache_parameters()["maxsize"] is not None
+    monkeypatch.setattr(kernels, "_specialise", functools.lru_cache(2)(kernels._specialise.__wrapped__))
+    counts = [
+        (pl.round_to(np.ones(1000 + extra, np.float32), "bf16"), executables())[1] for extra in range(4)
+    ]
+    assert counts[3] <= counts[1]
 
 
 def test_an_emulated_loop_leaves_nothing_compiled_behind():

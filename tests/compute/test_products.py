@@ -44,6 +44,7 @@ def stepwise(a, b, fmt, mode, fused=True, chunk=None, combine="sequential"):
     return [[entry(row, column) for column in b.T] for row in a]
 
 
+@pytest.mark.sweep(every=3)
 @pytest.mark.parametrize(
     ("fmt", "accumulator", "mode", "fused", "chunk", "combine"),
     [
@@ -77,7 +78,7 @@ def test_the_elementwise_kernel(fmt, accumulator, mode, fused, chunk, combine):
         assert_same_bits(pl.matmul(a, b, kernel="elementwise", **fields), expected)
 
 
-@pytest.mark.sweep(every=3)
+@pytest.mark.sweep(every=7)
 @pytest.mark.parametrize(
     ("mode", "accumulator"),
     [*((mode, "fp32") for mode in MODES), ("NearestEven", "bf16"), ("PosInf", "tf32")],
@@ -117,7 +118,7 @@ def test_the_cutile_report(dtype):
     assert np.all(pl.matmul_error(pl.matmul(a, b, rounding="PosInf"), a, b) > 0)
 
 
-@pytest.mark.sweep(every=2)
+@pytest.mark.sweep(every=4)
 @pytest.mark.parametrize(
     ("precision", "worst", "best"),
     [("tf32x3", 2**-21, 0), ("bf16x3", 2**-15, 2**-22), ("bf16x6", 2**-21, 0), ("bf16x9", 2**-21, 0)],
@@ -162,6 +163,7 @@ def test_sums_run_in_index_order(axis):
     assert_same_bits(pl.sum(x, axis), functools.reduce(np.add, terms))
 
 
+@pytest.mark.sweep
 def test_same_bits_under_jit_and_vmap():
     for fields in ({"precision": "tf32", "chunk": 8}, {"rounding": "NegInf"}):
         product = functools.partial(pl.matmul, b=B, **fields)
@@ -225,7 +227,7 @@ def test_sharded_rows_give_the_same_bits():
     """)
 
 
-@pytest.mark.sweep(every=3)
+@pytest.mark.sweep(every=5)
 @pytest.mark.parametrize(
     "operation",
     [

@@ -41,7 +41,7 @@ def operands(fmt, count=3, size=1500):
     return [a, b, c][:count]
 
 
-@pytest.mark.sweep(every=3)
+@pytest.mark.sweep(every=5)
 @pytest.mark.parametrize(("fmt", "mode"), CASES, ids=str)
 @pytest.mark.parametrize("op", OPERATIONS)
 def test_against_mpfr(op, fmt, mode):
@@ -121,6 +121,7 @@ def test_reciprocal_division_rounds_twice(fmt):
     assert_same_bits(pl.div(a, b, fmt=fmt, division="reciprocal"), expected, a, b)
 
 
+@pytest.mark.sweep(every=3)
 @pytest.mark.parametrize(("fmt", "mode"), [("fp32", MODES[0]), ("bf16", MODES[0]), ("fp64", "PosInf")])
 @pytest.mark.parametrize("to_integer", ["trunc", "floor"])
 def test_integer_division_is_that_of_the_exact_quotient(to_integer, fmt, mode):

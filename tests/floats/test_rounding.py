@@ -48,6 +48,7 @@ def test_every_code_point_and_midpoint(name, mode):
     assert_same_bits(pl.round_to(x.astype(np.float32), name, mode), expected, x)
 
 
+@pytest.mark.sweep(every=3)
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize(
     ("source", "fmt", "flush"),
@@ -72,6 +73,7 @@ def test_against_fractions(source, fmt, flush, mode):
     assert_same_bits(pl.round_to(x, fmt, mode, flush_to_zero=flush), expected, x)
 
 
+@pytest.mark.sweep(every=3)
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("fmt", ["bf16", "fp64"])
 def test_long_numbers_are_rounded_once(fmt, mode):

@@ -4,7 +4,8 @@ import pytest
 from front_end.harness import CHROMIUM, running_lab
 
 
-@pytest.fixture(scope="session")
+# Playwright holds this thread's asyncio loop while it runs, so it must end before other files' tests begin.
+@pytest.fixture(scope="module")
 def jupyter_lab():
     if CHROMIUM is None:
         stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip

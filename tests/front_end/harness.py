@@ -126,7 +126,7 @@ class Notebook:
         self.command("notebook:run-all-cells")
         # A widget's view is built some time after its cell has finished.
         self.page.wait_for_function(
-            """() => document.querySelectorAll('.pl-panel [data-frame]').length >=
+            """() => document.querySelectorAll('[data-lm-suppress-shortcuts] [data-frame]').length >=
                 window.jupyterapp.shell.currentWidget.content.model.toJSON().cells
                 .flatMap(cell => cell.outputs ?? [])
                 .filter(({data}) => data?.['application/vnd.jupyter.widget-view+json'] && data['text/html'])

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import precisionlab as pl
-from precisionlab.course.kit import controls, markup
+from precisionlab.course.kit import compilations, controls, markup
 from precisionlab.course.kit.views import Picture
 from precisionlab.plots import Plot
 from precisionlab.widgets import Panel
@@ -130,3 +130,13 @@ def test_a_number_that_the_format_lacks_has_no_bits():
 def test_text_stays_text():
     page = markup.table([["<i>", markup.code("<i>")]], header=["<i>"]) + markup.tag("p", title='"><i>')
     assert "<i>" not in page
+
+
+def test_a_folder_that_lacks_a_compilation_is_no_longer_complete(tmp_path, monkeypatch):
+    monkeypatch.setattr(compilations, "folder", lambda: tmp_path)
+    (tmp_path / "complete").touch()
+    compilations.load(lambda: None)
+    assert compilations.are_stored()
+    with compilations.on_disk():
+        compilations.load(lambda: pl.round_to(np.ones(977, np.float32), "e5m2"))
+    assert not compilations.are_stored()

@@ -261,3 +261,15 @@ def test_a_plot_of_ones_own_product_can_be_saved(tmp_path):
     assert sorted(plot.low.get_ydata()) == pytest.approx(sorted(-error[error < 0]))
     plot.save(tmp_path / "errors.png")
     assert (tmp_path / "errors.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_guide_follows_the_reader(panel):
+    for title, label, value in [
+        ("Step 1", "Terms, K", 128),
+        ("Step 2", "Pin", True),
+        ("Step 3", "Precision", "ieee"),
+    ]:
+        assert title in panel.advice.value
+        panel.controls[label].value = value
+    assert "Done" in panel.advice.value
+    assert float(shown(panel)["pinned"]) > 100 * float(shown(panel)["error"])

@@ -29,19 +29,21 @@ PUBLIC_SETS = [
 ]
 
 
+@pytest.mark.sweep(every=3)
 @pytest.mark.parametrize("name", TILES)
 def test_hopper_tiles(name):
     a, b, c, d = (hopper()[f"{name}/{part}"] for part in "abcd")
     assert_same_bits(pl.mma(a, b, c, device="h100", operand_fmt=name.split("_")[1]), d, c)
 
 
+@pytest.mark.sweep(every=2)
 @pytest.mark.parametrize("mode", ["rn", "rz", "rm", "rp"])
 def test_hopper_fp64_tiles(mode):
     a, b, c, d = (hopper()[f"mma_fp64_k16/{part}"] for part in ("a", "b", "c", f"d_{mode}"))
     assert_same_bits(pl.mma(a, b, c, device="h100", operand_fmt="fp64", rounding=mode), d)
 
 
-@pytest.mark.sweep(every=6)
+@pytest.mark.sweep(every=12)
 @pytest.mark.skipif(
     not VECTORS, reason="PRECISIONLAB_VECTORS does not name Khattak and Mikaitis's recordings"
 )
@@ -55,7 +57,7 @@ def test_public_recordings(name):
     )
 
 
-@pytest.mark.sweep(every=4)
+@pytest.mark.sweep(every=9)
 @pytest.mark.parametrize(
     ("name", "fields"),
     [

@@ -20,6 +20,6 @@ def test_repo2docker_would_use_our_environment_and_run_post_build():
     ]
     places = [re.search(step, recipe).start() for step in steps]
     assert places == sorted(places)
-    assert "py-3.12" in recipe
+    assert "environment-2epy-2d3-2e12" in recipe  # its escape for the base environment of Python 3.12
     for path in re.findall(r"binder/[\w.]+", (ROOT / "binder/postBuild").read_text() + recipe):
         assert (ROOT / path).is_file()

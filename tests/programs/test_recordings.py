@@ -14,7 +14,7 @@ SCRIPT = runpy.run_path(str(Path(__file__).parents[2] / "scripts" / "record_prog
 RECORDING = dict(np.load(SCRIPT["RECORDING"]))
 
 
-@pytest.mark.sweep(every=2)
+@pytest.mark.sweep(every=4)
 @pytest.mark.parametrize("program", SCRIPT["PROGRAMS"], ids=lambda program: program.__name__)
 def test_the_emulation_is_ten_times_closer_to_the_gpu_than_plain_jax(program):
     plain, emulated = SCRIPT["distances"](program, RECORDING, "fp32")

@@ -61,7 +61,7 @@ def chunk_sizes(depth: int) -> list[int]:
 
 
 @kernel
-def _advance(
+def advance(
     a: jax.Array, b: jax.Array, total: jax.Array, *, unit: MatrixUnit, fmt: Format, result: Target
 ) -> Any:
     return unit.multiply_accumulate(a, b, total, fmt, result, None)
@@ -75,14 +75,14 @@ def _sum_spans(
     # One more term, of zeros, stands in wherever a span has ended.
     left = np.pad(a.T, [(0, 1), (0, ROWS - rows)]).astype(carrier)
     right = np.pad(b, [(0, 1), (0, COLUMNS - columns)]).astype(carrier)
-    advance = functools.partial(_advance, unit=recipe.unit, fmt=recipe.operand.fmt, result=recipe.result)
+    step = functools.partial(advance, unit=recipe.unit, fmt=recipe.operand.fmt, result=recipe.result)
 
     def add_up(starts: np.ndarray, ends: np.ndarray) -> Any:
         total = np.zeros((_CHUNKS, ROWS, COLUMNS))
         for offset in range(0, max(ends - starts), _TERMS):
             terms = starts + offset + np.arange(_TERMS)[:, None]
             terms = np.where(terms < ends, terms, depth)
-            total = np.asarray(advance(left.take(terms, 0), right.take(terms, 0), total))
+            total = np.asarray(step(left.take(terms, 0), right.take(terms, 0), total))
         return total
 
     for first in range(0, len(spans), _CHUNKS):

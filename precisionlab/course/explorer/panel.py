@@ -71,8 +71,10 @@ class Explorer(Panel):
             Readout(lines=6),
             Readout(lines=5).add_class("pl-current").add_class("pl-plan"),
         )
-        left = column(self.group, column(*self.groups.values()).add_class("pl-groups"), self.pin, width=304)
-        self.arrange(row(left, column(self.status, self.picture)), self.plan, self.lines)
+        left = column(
+            self.group, column(*self.groups.values()).add_class("pl-groups"), row(self.pin), width=304
+        )
+        self.arrange(row(left, column(self.status, self.picture)), self.lines, self.plan)
 
     def draw(self) -> markup.Html:
         for name, group in self.groups.items():

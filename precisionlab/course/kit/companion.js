@@ -5,8 +5,6 @@ const REACH = 12; // stops on either side of a slider's handle whose frames are 
 const BATCH = 3; // frames in one request: a reader's own change waits behind no more than these
 
 function adapt(panel) {
-  // Otherwise JupyterLab takes x, a, b and the arrows for commands on the cell.
-  panel.dataset.lmSuppressShortcuts = "true";
   const isDead = panel.classList.contains("jupyter-widgets-disconnected");
   for (const part of panel.children) part.inert = isDead;
   for (const slider of panel.querySelectorAll(".widget-slider")) {
@@ -19,6 +17,12 @@ function adapt(panel) {
     handle.setAttribute("aria-label", label.textContent);
     handle.setAttribute("aria-valuetext", readout.textContent);
   }
+}
+
+// Otherwise JupyterLab takes x, a, b and the arrows for commands on the cell. Its shortcuts match the focused
+// element itself, so marking the panel alone is not enough.
+function keepKeys(element) {
+  element.dataset.lmSuppressShortcuts = "true";
 }
 
 async function copy(event) {
@@ -94,17 +98,20 @@ async function showAhead(model, panel, signal) {
 export default {
   render({ model, el }) {
     const ending = new AbortController();
-    const observer = new MutationObserver(() => adapt(el.closest(".pl-panel")));
     // A view is rendered before it is put in its parent.
     (function start() {
       const panel = el.closest(".pl-panel");
       if (ending.signal.aborted) return;
       if (!panel) return setTimeout(start, 20);
       adapt(panel);
+      const observer = new MutationObserver(() => adapt(panel));
+      ending.signal.addEventListener("abort", () => observer.disconnect());
       observer.observe(panel, { subtree: true, childList: true, attributeFilter: ["class"] });
+      keepKeys(panel);
+      panel.addEventListener("focusin", (event) => keepKeys(event.target), { signal: ending.signal });
       panel.addEventListener("click", copy, { signal: ending.signal });
       if (model.get("sliders").length) showAhead(model, panel, ending.signal);
     })();
-    return () => (ending.abort(), observer.disconnect());
+    return () => ending.abort();
   },
 };

@@ -47,11 +47,12 @@ class Companion(anywidget.AnyWidget):
                 values = ([x.options[i][1] for x, i in zip(sliders, stop, strict=True)] for stop in stops)
                 frames = [frame_at(each) for each in values]
                 if not stops and rehearsals and compilations.are_stored():
-                    rehearsals.pop(0)()
+                    compilations.load(rehearsals.pop(0))
             if not stops and rehearsals and not compilations.are_stored():
                 # Compiling here would hold up the reader for seconds at a time.
-                pause = 5000
-                if not compilations.store_in_background():
+                if compilations.store_in_background():
+                    pause = 5000
+                else:
                     rehearsals.clear()
             readouts = [frame and frame.readouts for frame in frames]
             state = {"context": self.context, "is_rehearsed": not rehearsals, "pause": pause}

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import jax
@@ -39,6 +39,14 @@ def on_disk() -> Iterator[None]:
 
 def are_stored() -> bool:
     return (folder() / "complete").exists()
+
+
+def load(rehearsal: Callable[[], object]) -> None:
+    """Bring stored compilations into this kernel. If one is missing, the folder is not complete after all."""
+    before = len(list(folder().iterdir()))
+    rehearsal()
+    if len(list(folder().iterdir())) > before:  # it was filled on another processor, or by another release
+        (folder() / "complete").unlink(missing_ok=True)
 
 
 @functools.cache

@@ -9,7 +9,7 @@ from precisionlab.course.kit.views import Picture
 
 # JupyterLab puts an error in place of a saved widget, whatever else its output holds. So a second output lies
 # hidden after it, and this trades the one for the other. Only a failed widget's own node has that class.
-_FAILED = '.jp-OutputArea-child:has([data-mime-type*="widget-view"].jupyter-widgets)'
+_FAILED = ".jp-OutputArea-child:has(> .jp-OutputArea-output.jupyter-widgets)"
 _STYLE = f"""
 .jp-OutputArea-child:has(.pl-saved), {_FAILED}:has(+ * .pl-saved) {{ display: none; }}
 {_FAILED} + .jp-OutputArea-child:has(.pl-saved) {{ display: flex; }}

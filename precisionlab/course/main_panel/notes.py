@@ -31,7 +31,7 @@ def of_error(result: ProductError, pinned: ProductError | None = None) -> Html:
     if overflowed := int(np.sum(~np.isfinite(result.error))):
         return join(value("overflowed", overflowed), f" of {entries} entries overflowed, so no bound holds.")
     comparison = (
-        join("; pinned, ", value("pinned", f"{pinned.worst:.2e}")) if pinned else _beside_fp32(result)
+        join("; ◇ pinned, ", value("pinned", f"{pinned.worst:.2e}")) if pinned else _beside_fp32(result)
     )
     return markup.lines(
         join("Worst relative error ", value("error", f"{result.worst:.2e}"), comparison, "."),

@@ -69,8 +69,9 @@ class Lab(Panel):
             view = DIVISION if self.settings.division else ERROR
             opening = Preset(self.settings, view, presets.DEVICE, "Change one control, and watch the plan.")
         self.data, self.seed = data, 0
-        self.result: Any = None
-        self.pinned: dict[str, Any] = {}  # by view
+        self.step: int | None = None  # how far the reader has followed the guide
+        self.results: dict[str, Any] = {}  # the last of each view
+        self.pinned: dict[str, Any] = {}
 
         self.group = toggles("Controls", presets.GROUPS).add_class("pl-tabs")
         self.view = toggles("View", presets.VIEWS).add_class("pl-tabs")
@@ -99,12 +100,12 @@ class Lab(Panel):
             Readout(lines=13.6).add_class("pl-script"),
         )
         self.advice = Readout(lines=3.4).add_class("pl-current").add_class("pl-advice")
-        self.plan = Readout(lines=6.6).add_class("pl-current").add_class("pl-plan")
+        self.plan = Readout(lines=7.2).add_class("pl-current").add_class("pl-plan")
 
         self._load(opening)
-        self.companion.send_ahead(
-            [*self.sliders.values(), self.x_slider], self._frame_at, list(self.rehearsals())
-        )
+        # Only the course's own opening state has its compilations on disk.
+        rehearsals = list(self.rehearsals()) if self.step is not None else []
+        self.companion.send_ahead([*self.sliders.values(), self.x_slider], self._frame_at, rehearsals)
         self.arrange(*self._layout(opening))
 
     def _layout(self, opening: Preset) -> list[ipywidgets.Widget]:
@@ -121,10 +122,9 @@ class Lab(Panel):
             width=304,
         )
         stage = column(*self.pictures.values(), self.bits, self.python)
-        stage.layout.min_height = f"{_HEIGHT + 4}px"
         right = column(row(self.view, self.pin, self.as_python).add_class("pl-bar"), self.status, stage)
         top = row(ipywidgets.Label("Five real troubles:"), *buttons, self.new_data, reset).add_class("pl-bar")
-        return [top, row(left, right), self.plan]
+        return [top, row(left, right).add_class("pl-middle"), self.plan]
 
     def _opening_settings(self, preset: Preset) -> Settings:
         return preset.settings.replace(fmt=preset.settings.fmt or self.data.opening_fmt)
@@ -138,6 +138,8 @@ class Lab(Panel):
         self.advice.show(markup.tag("b", f"{title}. "), preset.advice)
         self.as_python.value = self.pin.value = False
         self.seed = 0
+        # The guide speaks of our own data, and ends when a trouble is chosen.
+        self.step = 0 if preset is presets.OPENING and isinstance(self.data, OurData) else None
         for control, opening in self.opening_data.items():
             control.value = opening
 
@@ -176,16 +178,18 @@ class Lab(Panel):
         view, settings, values = self.view.value, self.settings, self._values
         self._reveal(view)
         self._pin(view)
+        self._guide()
         self._tell_companion(view)
         self._show_plan(view)
         x = self.x.number if view == DIVISION else 1
         if view == DIVISION and 1 <= x <= INTEGERS and x % 1 == 0:
             self.x_slider.value = int(x)
-        self.result, finding, bits = self._run(view, settings, values, x)
-        self.pictures[view].show(*self._plotted(self.result))
+        result, finding, bits = self._run(view, settings, values, x)
+        self.results[view] = result
+        self.pictures[view].show(*self._plotted(result))
         self.bits.show(bits)
         if view == DIVISION:
-            source = script.for_division(settings, self.result.x)
+            source = script.for_division(settings, result.x)
         else:
             write = script.for_bracket if view == BRACKET else script.for_error
             source = write(settings, self.data.source(values, self.seed, settings))
@@ -195,8 +199,25 @@ class Lab(Panel):
     def _pin(self, view: str) -> None:
         if not self.pin.value:
             self.pinned.clear()
-        elif not self.pinned and self.result is not None:
-            self.pinned[view] = self.result
+        elif not self.pinned and view in self.results:
+            self.pinned[view] = self.results[view]
+
+    def _guide(self) -> None:
+        if self.step is None:
+            return
+        if self.settings not in (
+            presets.OPENING.settings,
+            presets.OPENING.settings.replace(precision="ieee"),
+        ):
+            self.advice.show(
+                "Change one control at a time, and watch the plan. Reset returns to the three steps."
+            )
+            return
+        terms, is_ieee = self.sliders["terms"], self.settings.precision == "ieee"
+        steps_done = (terms.value != self.opening_data[terms], self.pin.value, is_ieee)
+        self.step = max([self.step, *(number for number, is_done in enumerate(steps_done, 1) if is_done)])
+        title, text = list(presets.GUIDE.items())[self.step]
+        self.advice.show(markup.tag("b", f"{title}. "), text)
 
     def _tell_companion(self, view: str) -> None:
         self.companion.context = repr((view, self.settings, self.seed, list(self.pinned)))
@@ -212,7 +233,7 @@ class Lab(Panel):
             result, finding, bits = self._run(view, self.settings, values, stops[-1])
             plot.show(*self._plotted(result))
             picture = plot.frame()
-            plot.show(*self._plotted(self.result))
+            plot.show(*self._plotted(self.results[view]))
             return Frame(picture, {"pl-status": finding, "pl-steps": bits})
         return None
 
@@ -224,7 +245,7 @@ class Lab(Panel):
                 self._run(view, settings, self._values, 1)
 
         for preset in (presets.OPENING, *presets.PRESETS.values()):
-            yield functools.partial(rehearse, preset.view, self._opening_settings(preset))
+            yield functools.partial(rehearse, preset.view, preset.settings)
         for view, settings in presets.next_steps(self.settings):
             yield functools.partial(rehearse, view, settings)
 

@@ -46,7 +46,7 @@ class ErrorPlot(Plot):
             zorder=1,
         )
         self.pinned = self.line(
-            axes, "D", color=PURPLE, fillstyle="none", markersize=3.5, label="pinned", clip_on=False, zorder=1
+            axes, "D", color=PURPLE, fillstyle="none", markersize=3.5, clip_on=False, zorder=1
         )
         self.note = axes.text(1, -0.03, "", ha="right", va="top", size=FONT_SIZE, transform=axes.transAxes)
         self.note.set(color=GREY, style="italic")

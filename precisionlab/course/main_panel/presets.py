@@ -24,8 +24,18 @@ OPENING = Preset(
     Settings(registry=_TF32_ALLOWED),
     ERROR,
     DEVICE,
-    "This GPU may shorten its inputs to a format called TF32. Set Precision to ieee to get the digits back.",
+    "One line of PyTorch allowed TF32 on this H100. Set Precision to ieee to get the lost digits back.",
 )
+# What the opening state of the course says instead, one step at a time.
+GUIDE = {
+    "Step 1 of 3": "Each triangle is the error in one entry of a matrix product. Drag Terms, K: "
+    "how many products each entry adds up.",
+    "Step 2 of 3": "The errors stay far above the grey circles of ordinary arithmetic, since this GPU "
+    "shortens its inputs to TF32. Press Pin.",
+    "Step 3 of 3": "Set Precision to ieee, which demands ordinary arithmetic. Diamonds will mark where "
+    "the errors were.",
+    "Done": "With ieee, the errors lie on the circles. Now click one of the five troubles, at the top.",
+}
 PRESETS = {
     "XPU flag": Preset(
         Settings(device="xehpc", registry=Registry("mkldnn-flag").set(XPU_FLAG, True).set(GENERIC, "ieee")),
