@@ -38,8 +38,9 @@ class Brackets(Panel):
         defaults = {"device": "ada", "fmt": "fp32", "kernel": "tile", "on_ignored": "ignore"}
         super().__init__(settings, fields, defaults)
         self.terms = slider("Terms, K", LENGTHS, 512, "How many products each entry adds up")
-        self.picture = Picture(DirectedPlot(860, 240), "Each entry rounded down and up, and the exact value.")
-        self.plan = Readout(lines=6)
+        self.picture = Picture(DirectedPlot(860, 260), "Each entry rounded down and up, and the exact value.")
+        self.status.layout.min_height = "61px"  # room for a warning above the finding
+        self.plan = Readout(lines=5.5)
         self.arrange(
             row(self.setting("kernel"), self.setting("on_ignored")),
             row(self.setting("fmt", ("fp32", "fp64")), self.setting("precision", (None, "tf32"))),

@@ -41,9 +41,9 @@ class Detective(Panel):
         )
         self.guess = functools.lru_cache(maxsize=16)(try_guess)
         self.picture = Picture(
-            GuessPlot(860, 260), "The guess's errors against the H100's, and how far apart they are."
+            GuessPlot(860, 280), "The guess's errors against the H100's, and how far apart they are."
         )
-        self.plan = Readout(lines=6.5).add_class("pl-plan")
+        self.plan = Readout(lines=6).add_class("pl-plan")
         self.arrange(
             controls.row(self.recording, self.setting("device", ["cpu", "a100", "h100", "b200"])),
             controls.row(

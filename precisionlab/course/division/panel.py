@@ -78,7 +78,9 @@ class Division(Panel):
         landed = landings(quotients, self.settings)
         self.integers.show(quotients)
         self.landings.show(landed)
-        self.steps.show(_steps(quotients, landed))
+        # In type of the usual size, the 64 bits of fp64 would push its digits out of a small window.
+        style = "font-size:12px;white-space:nowrap"
+        self.steps.show(markup.tag("div", _steps(quotients, landed), style=style))
         self.plan.show(quotients.plan)
         return of_division(quotients)
 

@@ -25,9 +25,10 @@ class QuotientPlot(Plot):
         self.rows, self.columns = np.divmod(np.arange(INTEGERS), _COLUMNS)
         axes = self.add_axes(8, 8, 26, 4, xlim=(-0.5, _COLUMNS - 0.5), ylim=(self.rows[-1] + 0.5, -0.5))
         axes.set_axis_off()
+        size = min(7, width / 78)  # three digits must leave a space in their column
         for index in range(INTEGERS):
             place = self.columns[index], self.rows[index]
-            axes.text(*place, str(index + 1), ha="center", va="center_baseline", size=7, color=INK)
+            axes.text(*place, str(index + 1), ha="center", va="center_baseline", size=size, color=INK)
         self.below, self.above, self.undefined = (
             self.line(axes, shape, markersize=15, color=colour, markerfacecolor=(colour, 0.2), label=label)
             for shape, colour, label in (

@@ -28,7 +28,9 @@ class IdentityProduct(Panel):
         stops = {f"{index / POINTS_PER_GAP:.3f}": index for index in range(GAPS * POINTS_PER_GAP + 1)}
         self.position = controls.slider("x, in gaps above 1", stops, 3, "One gap of TF32 is 2^-10 here")
         self.position.layout = {"width": "616px", "max_width": "98%"}
-        self.picture = Picture(StaircasePlot(), "x times the identity, against x: a staircase, not a line.")
+        self.picture = Picture(
+            StaircasePlot(720, 270), "x times the identity, against x: a staircase, not a line."
+        )
         self.bits, self.plan = Readout(lines=2.4), Readout(lines=5)
         self.arrange(
             self.position,

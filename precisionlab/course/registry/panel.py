@@ -66,6 +66,8 @@ class RegistryTree(Panel):
             ).add_class("pl-narrow")
             for label, op in _CELLS.items()
         ]
+        for cell in cells:
+            cell.layout = {"width": "188px", "margin": "2px"}  # all four on one line of a small window
         legacy = [
             self.button(f"{knob} = {value!r}", functools.partial(self._write_legacy, knob, value))
             for knob, value in _LEGACY_WRITES
@@ -77,9 +79,9 @@ class RegistryTree(Panel):
             "Fraction bits in each input",
         )
         self.picture = Picture(
-            RegistryTreePlot(880, 190), "The registry's cells as a tree, with the value of each."
+            RegistryTreePlot(880, 200), "The registry's cells as a tree, with the value of each."
         )
-        self.status.layout.min_height = "61px"  # a third line, for a long reason
+        self.status.layout.min_height = "80px"  # two lines for each reason
         self.bits, self.flags = Readout(lines=4.7), Readout(lines=2)
         self.arrange(
             controls.row(

@@ -21,7 +21,6 @@ from precisionlab.floats.formats import FP32, FP64, Format, as_format
 _FORMATS = ("fp64", "fp32", "tf32", "bf16", "fp16", "e5m2", "e4m3", "e2m1")
 _NAMED = {(fmt.exponent_bits, fmt.fraction_bits): fmt for fmt in map(as_format, _FORMATS)}
 _OTHER = "other"
-_MOST_CHARACTERS = 57  # those of 0.1 in fp64, which still fit on one line
 _WIDEST_FIELDS = {"sign": 1, "exponent": FP64.exponent_bits, "fraction": FP64.fraction_bits}
 
 
@@ -37,9 +36,9 @@ class StoredBits(Panel):
             for name, count in _WIDEST_FIELDS.items()
         }
         self._fields = {name: ipywidgets.HBox().add_class(f"pl-{name}") for name in _WIDEST_FIELDS}
-        self.reading, self.table = Readout(lines=1), Readout(lines=10.2)
+        self.reading, self.table = Readout(lines=1), Readout(lines=11)
         self.picture = Picture(
-            NumberLinePlot(820, 104), "The number asked for and the one stored, on a number line."
+            NumberLinePlot(820, 108), "The number asked for and the one stored, on a number line."
         )
         self.arrange(
             controls.row(
@@ -125,10 +124,12 @@ def _every_digit(x: float) -> str:
     return "-nan" if math.isnan(x) and math.copysign(1, x) < 0 else markup.exact_decimal(x)
 
 
-def _one_line(x: float) -> str:
-    """Every digit if they fit. If not, the middle gives way, since the exponent matters most."""
-    if len(digits := _every_digit(x)) <= _MOST_CHARACTERS:
+def _one_line(x: float, room: int = 57) -> str:
+    """Every digit if they fit. If not, the last ones give way, and never the exponent."""
+    if len(digits := _every_digit(x)) <= room:
         return digits
+    if "e" not in digits and "." in digits:
+        return f"{digits[:40]}…"
     significand, _, exponent = f"{Decimal(x):e}".partition("e")
     return f"{significand[:40]}…e{exponent}"
 
@@ -157,7 +158,7 @@ def _reading(sign: str, exponent: str, fraction: str, stored: Stored) -> str:
 
 def _row(stored: Stored, is_chosen: bool) -> list[Any]:
     fmt, error = stored.fmt, stored.relative_error
-    digits = _one_line(stored.value)
+    digits = _one_line(stored.value, room=46)
     if fmt.specials == "none" and math.isnan(stored.value):
         digits = "it has no NaN"
     cells = [

@@ -36,7 +36,7 @@ class NumberLinePlot(Plot):
         self.drop = self.line(axes, color=VERMILION, linewidth=1, zorder=5)
         # Labels alternate between two heights, since fp64 needs 17 digits to tell neighbours apart.
         self.labels = [
-            self.live(axes.text(0, -0.55 - 0.45 * (index % 2), "", ha="center", size=FONT_SIZE, color=INK))
+            self.live(axes.text(0, -0.7 - 0.5 * (index % 2), "", ha="center", size=FONT_SIZE, color=INK))
             for index in range(2 * NEIGHBOURS + 1)
         ]
         self.note = self.live(axes.text(0.5, 0.7, "", ha="center", size=FONT_SIZE, color=INK, style="italic"))

@@ -24,9 +24,9 @@ class Tolerance(Panel):
         self.is_signed = controls.dropdown("Data", {"from 0 to 1": False, "from −1 to 1": True})
         self.against_terms = controls.dropdown("Relative to", {"the result": False, "|a| @ |b|": True})
         self.picture = Picture(
-            GrowthPlot(860, 250), "Error against K, with the proved bound and an estimate."
+            GrowthPlot(860, 280), "Error against K, with the proved bound and an estimate."
         )
-        self.plan = Readout(lines=7.4).add_class("pl-plan")
+        self.plan = Readout(lines=6).add_class("pl-plan")
         self.arrange(
             controls.row(self.tolerance, self.setting("precision", PRECISIONS)),
             controls.row(self.is_signed, self.setting("accumulator", [None, "fp16", "bf16"])),

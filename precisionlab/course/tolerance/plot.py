@@ -42,7 +42,7 @@ class GrowthPlot(Plot):
         ticks, names = tuple(10.0**power for power in powers), tuple(f"1e{power}" for power in powers)
         self.adjust(self.axes, yticks=ticks, yticklabels=names, ylim=(ticks[0], ticks[-1]))
         caveat = estimate_caveat(growth.plan)
-        self.adjust(self.note, text=caveat and f"The estimate does not hold here: {caveat}.")
+        self.adjust(self.note, text=caveat and f"Do not rely on the estimate here: {caveat}.")
         terms, fails = np.array(TERMS), np.isin(TERMS, growth.failures(tolerance))
         error = np.clip(np.nan_to_num(growth.error, nan=np.inf), ticks[0], ticks[-1])
         self.error.set_data(terms, error)
