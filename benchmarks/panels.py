@@ -98,13 +98,13 @@ SWEEP = """async (handle) => {
 }"""
 
 
-def step_latency(area: Locator, steps: int = STEPS, warm_up: int = 2) -> float:
+def step_latency(area: Locator, warm_up: int = 2) -> float:
     """The median over steps of the first slider, back and forth, after some to warm up."""
     handle, times = area.locator(".noUi-handle:visible").first, []
     keys = ["ArrowLeft", "ArrowRight"]
     if handle.get_attribute("aria-valuenow") == handle.get_attribute("aria-valuemin"):
         keys.reverse()
-    for step in range(steps + warm_up):
+    for step in range(STEPS + warm_up):
         area.evaluate(TIME_NEXT_STEP, 10_000)
         handle.press(keys[step % 2])
         times.append(area.page.evaluate("window.stepTime"))
@@ -175,11 +175,10 @@ def with_a_distant_server(lab: Lab) -> None:
     with lab.open(NOTEBOOKS[0], size=(1440, 900), script=DELAY_MESSAGES) as notebook:
         notebook.run_all()
         panel = notebook.panels[0].element
-        for wait in (0, 3000):
-            notebook.panels[0].click("New data")
-            notebook.page.wait_for_timeout(wait)
-            steps = step_latency(panel, STEPS if wait else 1, warm_up=0)
-            print(f"  100 ms away, after {wait / 1000:.0f} s idle: {steps:.0f} ms a step")
+        notebook.page.wait_for_timeout(3000)
+        print(
+            f"  with a round trip of 100 ms, after 3 s idle: {step_latency(panel, warm_up=0):.0f} ms a step"
+        )
 
 
 def first_uses(lab: Lab, waits: bool) -> None:

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from precisionlab.compute.execution import check_key, make_plan, run, store, straight_through
-from precisionlab.compute.kernels import kernel
+from precisionlab.compute.kernels import kernel, small_kernel
 from precisionlab.compute.operands import read
 from precisionlab.compute.shapes import broadcast_shape
 from precisionlab.controls.keywords import Keywords
@@ -70,7 +70,7 @@ def round_to(
     return run(_round, [operand], key=key, target=target, as_float64=as_float64)
 
 
-@kernel
+@small_kernel
 def _round(x: Numbers, key: Any, *, target: Target, as_float64: bool) -> jax.Array:
     rounded = store(x, target, key)
     return straight_through(lambda _, y: widen(y), lambda y: y, None, rounded) if as_float64 else rounded

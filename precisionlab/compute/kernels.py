@@ -1,6 +1,7 @@
 """Compile our kernels, and keep only the ones that were used lately."""
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -8,10 +9,9 @@ import jax
 
 # `emulate` knows a kernel by this start to its name, and leaves its arithmetic alone.
 PREFIX = "precisionlab_"
-# One compilation holds a few megabytes, and `jax.jit` would keep one for every shape that it has ever seen.
-_MOST_KEPT = 96
 # JAX also keeps a trace of each `jnp` function for each shape, without limit, and can only drop all at once.
 _CLEAR_AFTER = 400
+_made = itertools.count(1)
 
 
 def finished(result: Any) -> Any:
@@ -22,22 +22,9 @@ def finished(result: Any) -> Any:
     return result
 
 
-def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
-    """`jax.jit`, with every keyword but `key` static."""
-
-    @functools.wraps(function)
-    def call(*inputs: Any, **options: Any) -> Any:
-        arrays = {"key": options.pop("key")} if "key" in options else {}
-        types = tuple((getattr(x, "shape", ()), getattr(x, "dtype", None)) for x in jax.tree.leaves(inputs))
-        return finished(_specialise(function, tuple(sorted(options.items())), types)(*inputs, **arrays))
-
-    return call
-
-
-@functools.lru_cache(maxsize=_MOST_KEPT)
 def _specialise(function: Callable[..., Any], options: tuple, types: tuple) -> Callable[..., Any]:
     """A function of its own for each of `types`, whose compiled code JAX frees along with it."""
-    if _specialise.cache_info().misses % _CLEAR_AFTER == 0:
+    if next(_made) % _CLEAR_AFTER == 0:
         jax.clear_caches()
 
     def specialised(*inputs: Any, **arrays: Any) -> Any:
@@ -45,3 +32,29 @@ def _specialise(function: Callable[..., Any], options: tuple, types: tuple) -> C
 
     specialised.__name__ = PREFIX + function.__name__
     return jax.jit(specialised)
+
+
+class Kernels:
+    """A decorator like `jax.jit`, with every keyword but `key` static, that keeps `most` compilations."""
+
+    def __init__(self, most: int) -> None:
+        self._most, self._kept = most, functools.lru_cache(maxsize=most)(_specialise)
+
+    @property
+    def is_full(self) -> bool:
+        return self._kept.cache_info().currsize >= self._most
+
+    def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(function)
+        def call(*inputs: Any, **options: Any) -> Any:
+            arrays = {"key": options.pop("key")} if "key" in options else {}
+            types = tuple(
+                (getattr(x, "shape", ()), getattr(x, "dtype", None)) for x in jax.tree.leaves(inputs)
+            )
+            return finished(self._kept(function, tuple(sorted(options.items())), types)(*inputs, **arrays))
+
+        return call
+
+
+kernel = Kernels(most=72)  # a product or a bound holds some 5 MB
+small_kernel = Kernels(most=256)  # for a primitive or two, of which one program may need hundreds

@@ -8,7 +8,7 @@ import numpy as np
 from jax import lax
 from jax.extend.core import Primitive
 
-from precisionlab.compute.kernels import kernel
+from precisionlab.compute.kernels import small_kernel
 from precisionlab.programs.blocks import entry_by_entry
 from precisionlab.programs.carriers import carry
 from precisionlab.programs.rules.movement import move, natively
@@ -49,7 +49,7 @@ def _options(step: Step) -> dict[str, Any]:
     return {"primitive": step.equation.primitive, "params": tuple(params.items())}
 
 
-@kernel
+@small_kernel
 def _compute(*inputs: Any, primitive: Primitive, params: tuple) -> Any:
     name, options = primitive.name, dict(params)
     if name == "reduce_precision":
@@ -77,7 +77,7 @@ def in_float64(step: Step, inputs: list[Any]) -> list[Any]:
     return [widened(x) for x in (result if step.equation.primitive.multiple_results else [result])]
 
 
-@kernel
+@small_kernel
 def _transposed(inputs: list[Any], weights: list[Any], **options: Any) -> list[Any]:
     def function(floats: dict[int, jax.Array]) -> list[jax.Array]:
         outputs = _compute(*(floats.get(index, x) for index, x in enumerate(inputs)), **options)

@@ -1,6 +1,5 @@
 """What is kept between calls, counted in objects. benchmarks/memory.py measures the megabytes."""
 
-import functools
 import gc
 import sys
 
@@ -19,12 +18,9 @@ def executables():
     return len(jax.extend.backend.get_backend().live_executables())
 
 
-def test_compiled_kernels_do_not_pile_up(monkeypatch):
-    assert kernels._specialise.cache_parameters()["maxsize"] is not None
-    monkeypatch.setattr(kernels, "_specialise", functools.lru_cache(2)(kernels._specialise.__wrapped__))
-    counts = [
-        (pl.round_to(np.ones(1000 + extra, np.float32), "bf16"), executables())[1] for extra in range(4)
-    ]
+def test_compiled_kernels_do_not_pile_up():
+    negate = kernels.Kernels(most=2)(lambda x: -x)
+    counts = [(negate(np.ones(size, np.float32)), executables())[1] for size in range(1, 5)]
     assert counts[3] <= counts[1]
 
 

@@ -8,6 +8,7 @@ import anywidget
 import ipywidgets
 import traitlets
 
+from precisionlab.compute.kernels import kernel
 from precisionlab.course.kit import compilations
 
 
@@ -48,6 +49,8 @@ class Companion(anywidget.AnyWidget):
                 frames = [frame_at(each) for each in values]
                 if not stops and rehearsals and compilations.are_stored():
                     compilations.load(rehearsals.pop(0))
+            if kernel.is_full:  # any more would push out what the reader is using
+                rehearsals.clear()
             if not stops and rehearsals and not compilations.are_stored():
                 # Compiling here would hold up the reader for seconds at a time.
                 if compilations.store_in_background():

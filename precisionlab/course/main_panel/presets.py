@@ -76,9 +76,6 @@ def next_steps(opening: Settings) -> Iterator[tuple[str, Settings]]:
     yield ERROR, opening.replace(precision="ieee")
     yield ERROR, PRESETS["TF32 rounding"].settings.replace(operand_rounding="NearestEven")
     yield BRACKET, opening
-    for view, names in (
-        (DIVISION, ["division"]),
-        (ERROR, ["rounding", "device", "fmt", "precision", "operand_rounding"]),
-    ):
-        for name in names:
-            yield from ((view, resolve(opening, {name: option})) for option in FIELDS[name].options)
+    for name in ("division", "device", "precision", "rounding", "operand_rounding", "fmt"):
+        view = DIVISION if name == "division" else ERROR
+        yield from ((view, resolve(opening, {name: option})) for option in FIELDS[name].options)

@@ -9,7 +9,7 @@ from jax import lax
 from jax.extend.core import Primitive
 
 from precisionlab.compute.elementwise import apply
-from precisionlab.compute.kernels import kernel
+from precisionlab.compute.kernels import small_kernel
 from precisionlab.floats.bits import flush_subnormals, is_zero, sign_or_special, widen
 from precisionlab.floats.conversion import convert
 from precisionlab.floats.formats import DTYPE_FORMATS, FP64, Format, common_format
@@ -18,7 +18,7 @@ from precisionlab.programs.blocks import entry_by_entry
 from precisionlab.programs.carriers import carry, namespace
 from precisionlab.programs.steps import Step, is_float
 
-_convert = kernel(convert)
+_convert = small_kernel(convert)
 
 
 def _key(step: Step) -> Any:
@@ -69,7 +69,7 @@ def polynomial(step: Step, x: Any, *coefficients: Any) -> Any:
     return result
 
 
-@kernel
+@small_kernel
 def _in_float64(
     *inputs: jax.Array, key: Any, primitive: Primitive, params: tuple, target: Target
 ) -> jax.Array:
@@ -99,7 +99,7 @@ def elementary_along_axis(step: Step, x: Any) -> Any:
     return _in_float64(x, **_options(step))
 
 
-@kernel
+@small_kernel
 def _is_nonzero(x: jax.Array) -> jax.Array:
     return ~is_zero(x)
 

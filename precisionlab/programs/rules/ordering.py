@@ -7,13 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from precisionlab.compute.kernels import kernel
+from precisionlab.compute.kernels import small_kernel
 from precisionlab.floats.bits import flush_subnormals, from_bits, is_zero, rank, sign_bit, to_bits
 from precisionlab.programs.blocks import entry_by_entry
 from precisionlab.programs.carriers import carry
 from precisionlab.programs.steps import Step, is_float
 
-_flush = kernel(flush_subnormals)
+_flush = small_kernel(flush_subnormals)
 
 
 def _read(step: Step, *inputs: Any) -> list[Any]:
@@ -35,7 +35,7 @@ def _value_at(place: jax.Array) -> jax.Array:
     return from_bits(_mirror_negatives(place))
 
 
-@kernel
+@small_kernel
 def _compare(a: jax.Array, b: jax.Array, *, name: str) -> jax.Array:
     if name.endswith("_to"):  # the total order, in which NaN and the sign of a zero count
         return getattr(lax, name[:2])(*(_mirror_negatives(to_bits(x).astype(rank(x).dtype)) for x in (a, b)))
@@ -50,7 +50,7 @@ def compare(step: Step, *inputs: Any) -> Any:
     return entry_by_entry(_compare, *_read(step, *inputs), name=step.name)
 
 
-@kernel
+@small_kernel
 def extreme_of(a: jax.Array, b: jax.Array, *, name: str) -> jax.Array:
     """The "max" or the "min" of two values. NaN wins either."""
     return _value_at(getattr(lax, name)(_place(a, name == "max"), _place(b, name == "max")))
@@ -65,7 +65,7 @@ def clamp(step: Step, *inputs: Any) -> Any:
     return entry_by_entry(extreme_of, entry_by_entry(extreme_of, x, low, name="max"), high, name="min")
 
 
-_places, _values_at = kernel(_place), kernel(_value_at)
+_places, _values_at = small_kernel(_place), small_kernel(_value_at)
 
 
 def extremes(step: Step, x: Any) -> Any:
@@ -78,7 +78,7 @@ def extremes(step: Step, x: Any) -> Any:
     return entry_by_entry(_values_at, best.clip(min=limit) if nothing < 0 else best.clip(max=limit))
 
 
-@kernel
+@small_kernel
 def _ranks(x: jax.Array, *, nan_is_greatest: bool) -> jax.Array:
     return jnp.where(jnp.isnan(x), _place(x, nan_is_greatest), rank(x))
 
