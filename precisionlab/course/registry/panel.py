@@ -81,6 +81,7 @@ class RegistryTree(Panel):
         self.picture = Picture(
             RegistryTreePlot(880, 200), "The registry's cells as a tree, with the value of each."
         )
+        self._drawn: Settings | None = None
         self.status.layout.min_height = "80px"  # two lines for each reason
         self.bits, self.flags = Readout(lines=4.7), Readout(lines=2)
         self.arrange(
@@ -106,7 +107,9 @@ class RegistryTree(Panel):
 
     def draw(self) -> markup.Html:
         results = {op: filter_signal(op, self.settings, fraction_bits=self.width.value) for op in OPS}
-        self.picture.show(self.settings)
+        if self.settings != self._drawn:  # the tree is slow to draw, and the slider does not change it
+            self.picture.show(self.settings)
+            self._drawn = self.settings
         plain = results["matmul"].plain
         rows = [("IEEE fp32", markup.bits(plain[0], FP32), "", "")]
         findings = []

@@ -18,7 +18,7 @@ def _entries(result: Any) -> np.ndarray:
     return entries[:: 1 + len(entries) // _MOST_POINTS]
 
 
-def _short(tick: float, _: int) -> str:
+def _short(tick: float, _: float) -> str:
     """At most eight characters, for which the margin has room."""
     if tick == 0 or 0.01 <= abs(tick) < 1e5:
         return f"{tick:g}"
