@@ -63,7 +63,8 @@ class Case:
         )
         saved, clean = (np.array(SAVINGS[self.saving](x), float) for x in (result, honest))
         rounding = abs(clean - a.astype(float) @ b.astype(float)).max()
-        size = np.nan_to_num(abs(saved - clean), nan=1e99).max() / rounding if rounding else 1e99
+        moved = np.nan_to_num(abs(saved - clean), nan=1e99).max()
+        size = moved / rounding if rounding else 1e99 * bool(moved)  # a dropped zero moves nothing
         if self.saving != "as it was" and a.itemsize < 4:  # NumPy's files have no bf16
             a, b = np.float32(a), np.float32(b)
         return a, b, SAVINGS[self.saving](result), size

@@ -16,7 +16,6 @@ from precisionlab.course.kit import compilations
 from precisionlab.course.main_panel.panel import lab
 from precisionlab.course.operand_rounding.panel import identity_product, rounding_bias
 from precisionlab.course.registry.panel import registry_tree
-from precisionlab.course.storage.panel import stored_bits
 from precisionlab.course.tolerance.panel import tolerance
 
 
@@ -27,7 +26,6 @@ def main() -> None:
         for rehearse in lab().rehearsals():
             rehearse()
     for panel in (
-        stored_bits,
         identity_product,
         rounding_bias,
         registry_tree,
@@ -38,6 +36,9 @@ def main() -> None:
         tolerance,
     ):
         panel()
+    # The presets that stand beside the lessons' steps.
+    registry_tree(device="xehpc"), division(division="full"), detective(device="h100")
+    tolerance(accumulator="bf16"), tolerance(precision="tf32")
     (compilations.folder() / "complete").touch()
 
 

@@ -58,7 +58,7 @@ class Brackets(Panel):
         return of_bracket(runs)
 
 
-def of_bracket(result: DirectedRuns) -> Html:
+def of_bracket(result: DirectedRuns, has_pin: bool = False) -> Html:
     missed = int(result.missed.sum())
     if not missed:
         why = "The exact value lies between them every time."
@@ -70,11 +70,11 @@ def of_bracket(result: DirectedRuns) -> Html:
         why = "The mode steers the sums, but not the rounding of the inputs."
     return markup.lines(
         join(
-            "NegInf and PosInf miss the exact value in ",
+            "The runs miss the exact value in ",
             value("missed", missed),
             f" of {len(result.up)} entries; pl.bracket misses ",
             value("missed by proof", int(result.missed_by_proof.sum())),
             ".",
         ),
-        why,
+        why + " ◇ is pinned." * has_pin,
     )

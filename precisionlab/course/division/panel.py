@@ -107,9 +107,9 @@ def of_division(result: SelfQuotients) -> Html:
         join(
             "x / x is not 1 for ",
             value("missed", result.missed),
-            f" of the first {INTEGERS} integers, and trunc turns ",
+            f" of the first {INTEGERS} integers; trunc gives 0 for ",
             value("zeros", result.truncated_to_zero),
-            " of those into 0.",
+            ".",
         ),
         join(
             "It misses for ", value("share", f"{result.share_missed:.1%}"), f" of {SAMPLE:,} random numbers."

@@ -104,7 +104,7 @@ class Lab(Panel):
 
         self._load(opening)
         # Only the course's own opening state has its compilations on disk.
-        rehearsals = list(self.rehearsals()) if self.step is not None else []
+        rehearsals: list[Any] = list(self.rehearsals()) if self.step is not None else []
         self.companion.send_ahead([*self.sliders.values(), self.x_slider], self._frame_at, rehearsals)
         self.arrange(*self._layout(opening))
 
@@ -163,7 +163,9 @@ class Lab(Panel):
             )
         a, b = self.data.operands(values, self.seed, settings)
         if view == BRACKET:
-            return _Shown(runs := directed_runs(a, b, settings), of_bracket(runs))
+            return _Shown(
+                runs := directed_runs(a, b, settings), of_bracket(runs, bool(self.pinned.get(view)))
+            )
         errors = product_error(a, b, values["terms"], settings)
         return _Shown(errors, notes.of_error(errors, self.pinned.get(view)))
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from precisionlab.course.kit.canvas import FONT_SIZE, Plot
 from precisionlab.course.kit.palette import BLUE, INK, VERMILION
@@ -42,7 +42,7 @@ class ShiftPlot(Plot):
         self.results = self.add_axes(80, width // 2 + 24, xlabel="result in float64", ylabel="computed")
         for axis in (self.results.xaxis, self.results.yaxis):
             axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
-            axis.set_major_formatter(_short)
+            axis.set_major_formatter(FuncFormatter(_short))
         self.note = self.live(
             self.results.text(0.5, 0.2, "", ha="center", va="center", transform=self.results.transAxes)
         )
