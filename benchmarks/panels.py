@@ -51,15 +51,17 @@ def view(terms):
     display(plot.figure)
 """
 
-# Milliseconds from the next key press to the first animation frame that holds a new, decoded picture.
+# Milliseconds from the next key press to the first animation frame that holds the answer, with its picture.
 TIME_NEXT_STEP = """(area, patience) => {
     const pictures = () => [...area.querySelectorAll('img')].filter(image => image.offsetParent);
-    const shown = image => image.style.content || image.src, before = pictures().map(shown);
+    const before = pictures().map(image => image.src);
+    const frame = () => area.querySelector('[data-frame]')?.dataset.frame, first = frame();
+    const isNew = () => frame() !== first || pictures().some(image => !before.includes(image.src));
     window.stepTime = new Promise(resolve => addEventListener('keydown', () => {
         const start = performance.now();
         const look = () => {
             const elapsed = performance.now() - start;
-            if (pictures().some(image => !before.includes(shown(image)) && image.complete)) resolve(elapsed);
+            if (isNew() && pictures().every(image => image.complete)) resolve(elapsed);
             else if (elapsed > patience) resolve(NaN);
             else requestAnimationFrame(look);
         };

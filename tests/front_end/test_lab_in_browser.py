@@ -89,8 +89,9 @@ def a_frame_sent_ahead_is_the_one_that_the_kernel_draws(notebook, panel):
     panel.click("Reset")
     expect(panel.element).to_have_attribute("data-ahead", "done", timeout=PATIENCE)
     panel.element.evaluate(
-        """panel => new MutationObserver(() => window.early ||= panel.querySelector('.pl-ahead')?.innerText)
-            .observe(panel, {subtree: true, childList: true})"""
+        """panel => new MutationObserver(
+            () => window.early ||= panel.querySelector('div.pl-ahead')?.innerText
+        ).observe(panel, {subtree: true, childList: true})"""
     )
     panel.redraw(lambda: panel.handle("Cancelled digits").press("ArrowRight"))
     expect(panel.element.locator(".pl-ahead")).to_have_count(0)

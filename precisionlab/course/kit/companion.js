@@ -47,17 +47,26 @@ async function showAhead(model, panel, signal) {
     frames.clear();
   }
 
-  function show() {
-    const isDrawn = String(position()) === String(model.get("drawn"));
-    const frame = isDrawn ? null : frames.get(String(position()));
-    // The kernel's frames for earlier stops may still arrive, so ours lie over them and do not replace them.
-    for (const picture of panel.querySelectorAll(".pl-picture")) {
-      picture.style.content = frame ? `url(${frame.picture.src})` : "";
-    }
+  async function show() {
+    const ahead = () => (String(position()) === String(model.get("drawn")) ? null : frames.get(String(position())));
+    const picture = () => [...panel.querySelectorAll(".pl-picture:not(.pl-ahead)")].find((x) => !x.style.display);
+    const frame = ahead();
+    // A picture that is uncovered before it has loaded is blank for an instant.
+    await (frame?.picture ?? picture())?.decode().catch(() => {});
+    if (frame !== ahead()) return; // the slider has moved on, and a later call shows that
     panel.querySelectorAll(".pl-ahead").forEach((old) => old.remove());
+    // The kernel's frames for earlier stops may still arrive, so ours hide them and do not replace them.
+    const covered = picture();
+    if (frame && covered) {
+      for (const name of covered.getAttributeNames().filter((name) => name !== "src")) {
+        frame.picture.setAttribute(name, covered.getAttribute(name));
+      }
+      frame.picture.classList.add("pl-ahead");
+      covered.before(frame.picture);
+    }
     for (const [name, html] of Object.entries(frame?.readouts ?? {})) {
-      const ahead = `<div class="widget-html-content pl-ahead">${html}</div>`;
-      panel.querySelector(`.${name}`).insertAdjacentHTML("beforeend", ahead);
+      const text = `<div class="widget-html-content pl-ahead">${html}</div>`;
+      panel.querySelector(`.${name}`).insertAdjacentHTML("beforeend", text);
     }
     clearTimeout(timer);
     timer = setTimeout(ask, IDLE);
