@@ -59,7 +59,8 @@ def test_an_unknown_primitive_names_itself_its_line_and_the_way_out():
 
 def test_only_what_was_refused_runs_natively():
     def both(x):
-        return x * x, (x * np.complex64(1j)).imag
+        z = x * np.complex64(1j)
+        return x * x, (z * z).imag
 
     names = ["complex", "convert_element_type", "mul", "real", "imag"]
     assert pl.emulate(both, fmt="fp32", rounding="PosInf", native=names)(1 + 2**-23)[0] == 1 + 3 * 2**-23

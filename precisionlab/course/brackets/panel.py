@@ -28,7 +28,7 @@ def brackets(settings: Settings | None = None, **fields: Unpack[Keywords]) -> "B
         A `Panel`. Leave it as a cell's last line to show it.
 
     >>> print(pl.widgets.brackets())
-    NegInf and PosInf miss the exact value in 64 of 64 entries...
+    The runs miss the exact value in 64 of 64 entries...
     """
     return Brackets(settings, fields)
 
