@@ -246,6 +246,16 @@ def test_it_runs_on_the_users_matrices(a, b, note, capsys):
     assert shown(panel)["missed by proof"] == "0"
 
 
+def test_lists_are_multiplied_in_the_format_that_the_plan_names():
+    a, b = [[0.1, 0.7]], [[0.3], [0.9]]
+    panel = widgets.lab(a=a, b=b)
+    error = pl.matmul_error(pl.matmul(a, b, precision="tf32"), a, b) / pl.exact_matmul(a, b)
+    assert "tf32 operands" in repr(panel)
+    assert shown(panel)["error"] == f"{abs(error).item():.2e}"
+    panel.controls["Format"].value = None
+    assert "fp64 operands" in repr(panel)
+
+
 def test_bad_matrices_are_refused_with_the_reason():
     with pytest.raises(TypeError, match="both operands"):
         widgets.lab(a=[[1]])

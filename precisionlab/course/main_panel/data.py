@@ -44,6 +44,10 @@ class OurData:
         return ["from precisionlab.experiments.products import operands", "", f"a, b = operands({arguments})"]
 
 
+def _as_floats(x: np.ndarray) -> np.ndarray:
+    return np.array(round_to(x, "fp64") if x.dtype == object else x)
+
+
 class YourData:
     """Up to 64 entries of a @ b, each with its whole sum. Another seed picks other rows and columns."""
 
@@ -52,7 +56,7 @@ class YourData:
             raise TypeError("Give both operands of the product, as in widgets.lab(a=a, b=b).")
         given = read("a", a), read("b", b)
         self.shape = product_shape(*given, size_limit=math.inf)  # only a sample is multiplied
-        self.depth, self.fmt = given[0].shape[-1], storage_format(*given)
+        self.depth, self._given_fmt = given[0].shape[-1], storage_format(*given)
         if not math.prod(self.shape) * self.depth:
             raise ValueError(
                 "The product is empty, so there is nothing to show. Pass `a` and `b` with entries."
@@ -65,6 +69,9 @@ class YourData:
         rows, columns = self.a.shape[-2], self.b.shape[-1]
         self.rows = min(rows, max(SIDE, SIDE**2 // columns))
         self.columns = min(columns, SIDE**2 // self.rows)
+        # A list has no format of its own, but the sample is an array, and so has one.
+        corners = (_as_floats(x.flat[:1]) for x in (self.a, self.b))
+        self.fmt = storage_format(*(read("the sample", x) for x in corners))
 
     @property
     def is_sampled(self) -> bool:
@@ -73,7 +80,8 @@ class YourData:
     @property
     def opening_fmt(self) -> Format | None:
         """NumPy's default is float64, which no control here would touch, and which a GPU is seldom given."""
-        return None if self.fmt.is_narrow else FP32
+        wanted = self._given_fmt if self._given_fmt.is_narrow else FP32
+        return None if wanted == self.fmt else wanted
 
     @property
     def note(self) -> str:
@@ -105,7 +113,7 @@ class YourData:
     ) -> tuple[np.ndarray, np.ndarray]:
         items, rows, columns = self._chosen(seed)
         sample = self.a[items[0]][rows, : self.terms], self.b[items[1]][: self.terms, columns]
-        a, b = (np.array(round_to(x, "fp64") if x.dtype == object else x) for x in sample)
+        a, b = map(_as_floats, sample)
         if not all(np.isfinite(x.astype(float)).all() for x in (a, b)):
             remedy = "Press New data for other rows, or replace" if self.is_sampled else "Replace"
             raise ValueError(
