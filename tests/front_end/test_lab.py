@@ -254,6 +254,7 @@ def test_lists_are_multiplied_in_the_format_that_the_plan_names():
     assert shown(panel)["error"] == f"{abs(error).item():.2e}"
     panel.controls["Format"].value = None
     assert "fp64 operands" in repr(panel)
+    assert "tf32 operands" in pl.plots.product(a, b, precision="tf32").figure.texts[-1].get_text()
 
 
 def test_bad_matrices_are_refused_with_the_reason():

@@ -56,7 +56,7 @@ class YourData:
             raise TypeError("Give both operands of the product, as in widgets.lab(a=a, b=b).")
         given = read("a", a), read("b", b)
         self.shape = product_shape(*given, size_limit=math.inf)  # only a sample is multiplied
-        self.depth, self._given_fmt = given[0].shape[-1], storage_format(*given)
+        self.depth, self.given_fmt = given[0].shape[-1], storage_format(*given)
         if not math.prod(self.shape) * self.depth:
             raise ValueError(
                 "The product is empty, so there is nothing to show. Pass `a` and `b` with entries."
@@ -80,7 +80,7 @@ class YourData:
     @property
     def opening_fmt(self) -> Format | None:
         """NumPy's default is float64, which no control here would touch, and which a GPU is seldom given."""
-        wanted = self._given_fmt if self._given_fmt.is_narrow else FP32
+        wanted = self.given_fmt if self.given_fmt.is_narrow else FP32
         return None if wanted == self.fmt else wanted
 
     @property

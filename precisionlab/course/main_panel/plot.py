@@ -104,6 +104,8 @@ def product(a: Any, b: Any, *, settings: Settings | None = None, **fields: Unpac
     >>> plot = pl.plots.product(a, a.T, precision="tf32")
     """
     data, settings, plot = YourData(a, b), resolve(settings, fields), ErrorPlot(height=300)
+    if settings.fmt is None and data.given_fmt != data.fmt:  # as `matmul` would store these lists
+        settings = settings.replace(fmt=data.given_fmt)
     result = product_error(*data.operands({"terms": data.terms}, 0, settings), data.terms, settings)
     plot.show(result)
     plot.axes.set_position((72 / 640, 46 / 300, 556 / 640, 224 / 300))
