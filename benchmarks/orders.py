@@ -75,9 +75,8 @@ def probe() -> None:
     for shape in (1, 4096, 4096), (64, 4096, 64), (8, 4096, 11008), (4096, 4096, 4096):
         for library, name in ("torch", "fp32"), ("linear", "bf16"), ("jax", "tf32"):
             function, dtype = record_kernels.kernel("cuda", library, name)
-            function(
-                np.ones(shape[:2], dtype), np.ones(shape[1:], dtype)
-            )  # the library's own start is not ours
+            # The first call starts the library, which is no part of a probe's time.
+            function(np.ones(shape[:2], dtype), np.ones(shape[1:], dtype))
             start = time.perf_counter()
             found = pl.probe(function, shape=shape, dtype=dtype, progress=False)
             print(

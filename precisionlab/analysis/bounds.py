@@ -61,9 +61,8 @@ class _Operand(NamedTuple):
     words: list[jax.Array]  # what the arithmetic reads
     lost: jax.Array | None  # the value given, minus the sum of its words; None if that must be 0
     sign: jax.Array
-    scales: (
-        jax.Array | None
-    )  # where the unit reads elements: what a nonzero one's least size is multiplied by
+    # Where the unit reads elements: what a nonzero one's least size is multiplied by.
+    scales: jax.Array | None
 
 
 def _as_read(x: Any, side: int, recipe: Recipe, mode: Rounding) -> tuple[list[jax.Array], jax.Array | None]:

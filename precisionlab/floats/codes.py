@@ -10,7 +10,13 @@ def encode(number: float, fmt: Format) -> str:
     """The 0s and 1s of a number that `fmt` holds."""
     if fmt.specials == "fnuz" and math.isnan(number):
         return "1".ljust(fmt.bits, "0")
-    return f"{int(math.copysign(1, number) < 0)}{_magnitude_code(abs(number), fmt):0{fmt.bits - 1}b}"
+    is_negative = number < 0 if fmt.specials == "fnuz" else math.copysign(1, number) < 0  # its -0 is NaN
+    return f"{int(is_negative)}{_magnitude_code(abs(number), fmt):0{fmt.bits - 1}b}"
+
+
+def split_fields(bits: str, fmt: Format) -> tuple[str, str, str]:
+    """The sign, the exponent and the fraction, which may be empty."""
+    return bits[0], bits[1 : 1 + fmt.exponent_bits], bits[1 + fmt.exponent_bits :]
 
 
 def _magnitude_code(magnitude: float, fmt: Format) -> int:

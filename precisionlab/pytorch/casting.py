@@ -21,9 +21,8 @@ from precisionlab.programs.calls import check_castable
 from precisionlab.pytorch.steps import HALVES
 
 _ORIGINAL = "_precisionlab_original"  # on a weight's cast: the weight itself
-is_applying_fmt = contextvars.ContextVar(
-    "is_applying_fmt", default=False
-)  # so `blame` can charge the arguments
+# By this, `blame` knows a cast that it should charge to the arguments.
+is_applying_fmt = contextvars.ContextVar("is_applying_fmt", default=False)
 
 
 def dtype_for(fmt: Format | None) -> Any:

@@ -68,11 +68,8 @@ def _stored(x: Any) -> np.ndarray:
 
 def is_plain(x: Any) -> bool:
     is_dense = x.is_cpu and x.layout == torch.strided and not (x.is_nested or x.is_quantized)
-    is_dense = is_dense and x.dtype not in (
-        torch.complex32,
-        torch.float4_e2m1fn_x2,
-    )  # NumPy cannot read these
-    return is_dense and type(x) in (torch.Tensor, torch.nn.Parameter) and not x._is_zerotensor()
+    suits_numpy = is_dense and x.dtype not in (torch.complex32, torch.float4_e2m1fn_x2)
+    return suits_numpy and type(x) in (torch.Tensor, torch.nn.Parameter) and not x._is_zerotensor()
 
 
 class _Erring(NamedTuple):

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import ml_dtypes
 import numpy as np
 import pytest
+from judges import assert_same_bits
 
 import precisionlab as pl
 from precisionlab import widgets
@@ -155,3 +156,16 @@ def test_a_nan_keeps_its_sign(panel, fmt):
     for expected in ("nan", "-nan"):
         panel.bit_buttons[0].click()
         assert panel.box.value == expected
+
+
+@pytest.mark.parametrize("fmt", [FORMATS["e4m3fnuz"], pl.Format(3, 0, specials="none")], ids=str)
+def test_a_format_with_no_minus_zero_or_no_fraction_is_stored_and_drawn(fmt):
+    numbers = np.unique([decode(f"{code:0{fmt.bits}b}", fmt) for code in range(2**fmt.bits)])
+    asked = np.hstack([numbers, (numbers[1:] + numbers[:-1]) / 2, -1e-9, -0.0])
+    assert_same_bits(
+        np.float32([store_number(x, fmt).value for x in asked.tolist()]), pl.round_to(asked, fmt)
+    )
+    panel = widgets.stored_bits(fmt=fmt, number="-1e-9")
+    assert panel.outcome == "ok"
+    shown = decode("".join(button.description for button in panel.bit_buttons), fmt)
+    assert_same_bits(np.float32(shown), pl.round_to(-1e-9, fmt))

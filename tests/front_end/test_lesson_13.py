@@ -42,7 +42,7 @@ def test_the_puzzle_needs_a_scale_that_changes():
 
 
 def test_bad_choices_are_refused():
-    with pytest.raises(ValueError, match="power of four from 1/256 to 262144, not 1000"):
+    with pytest.raises(ValueError, match=r"stops, not 1000. They are 1/256, 1/64, .*, 262144"):
         widgets.training(scale=1000)
     with pytest.raises(ValueError, match="Did you mean 'master'"):
         widgets.training(weights="masters")

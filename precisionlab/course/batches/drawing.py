@@ -120,9 +120,8 @@ class OrderPlot(Plot):
         self.stores.set_data(*picture.stores.T)
         self.title.set_text(order.description)
         self.resumptions.set_data(*picture.resumptions.T)
-        self.joins.set_linewidth(
-            np.clip(45 / order.chains, 0.15, 0.8)
-        )  # or thousands of lines would make a blot
+        # Thousands of lines would otherwise make a blot.
+        self.joins.set_linewidth(np.clip(45 / order.chains, 0.15, 0.8))
         marks = ["◆ rounded"] * bool(order.stores) + ["○ more terms"] * (len(picture.resumptions) > 1)
         self.note.set_text(f"how the chains are joined\n{'   '.join(marks)}")
         for text, (height, label) in zip(

@@ -2,12 +2,12 @@
 
 import dataclasses
 import functools
-import importlib.resources
 import math
 
 import numpy as np
 
 from precisionlab.controls.settings import Settings
+from precisionlab.course.kit.recordings import read_recording
 from precisionlab.floats.formats import FORMATS, Format
 from precisionlab.floats.names import choose
 
@@ -79,16 +79,13 @@ def h100_layer(fmt: str = "fp32", library: str = "torch") -> Layer:
     The library is "torch", for PyTorch 2.11.0's `@`, or "triton", for a kernel that has just one order.
     """
     fmt, library = choose("fmt", fmt, ("fp32", "bf16")), choose("library", library, ("torch", "triton"))
-    path = importlib.resources.files(__package__).joinpath("data/h100_batches.npz")
-    with path.open("rb") as file, np.load(file) as recording:
-        row, (found, searched) = recording[f"{fmt}/row"], recording[f"{fmt}/counts"].tolist()
-        scores = {size: recording[f"{fmt}/{library}/{size}/scores"] for size in BATCHES}
-        texts = {size: str(recording[f"{fmt}/{library}/{size}/settings"]) for size in BATCHES}
-    weights = (np.random.RandomState(11).randn(4096, 128) / 64).astype(
-        np.float32
-    )  # a stream that never changes
-    weights = np.asarray(weights.astype(FORMATS[fmt].dtype), np.float32)
-    for array in (row, weights, *scores.values()):
-        array.flags.writeable = False
-    kernels = {size: Settings.from_json(text) for size, text in texts.items()}
+    recording = read_recording("batches", "h100_batches.npz")
+    row, (found, searched) = recording[f"{fmt}/row"], recording[f"{fmt}/counts"].tolist()
+    scores = {size: recording[f"{fmt}/{library}/{size}/scores"] for size in BATCHES}
+    kernels = {
+        size: Settings.from_json(str(recording[f"{fmt}/{library}/{size}/settings"])) for size in BATCHES
+    }
+    drawn = np.random.RandomState(11).randn(4096, 128) / 64  # a stream that never changes
+    weights = np.asarray(drawn.astype(np.float32).astype(FORMATS[fmt].dtype), np.float32)
+    weights.flags.writeable = False
     return Layer(FORMATS[fmt], row, weights, scores, kernels, found, searched)

@@ -13,12 +13,6 @@ from precisionlab.floats.names import check_flag, choose, suggests_keywords
 _COUNTS = tuple(2**power for power in range(2, 15))
 
 
-def _stop(name: str, value: int, stops: tuple[int, ...]) -> int:
-    if value not in stops:
-        raise ValueError(f"`{name}` must be a power of two from {stops[0]} to {stops[-1]}, not {value!r}.")
-    return int(value)
-
-
 class Shuffles(Panel):
     def __init__(self, terms: int) -> None:
         super().__init__(None, {})
@@ -51,7 +45,7 @@ def shuffles(*, terms: int = 4096) -> Shuffles:
     >>> print(pl.widgets.shuffles(terms=64))
     200 shuffles of the same 64 numbers...
     """
-    return Shuffles(_stop("terms", terms, _COUNTS))
+    return Shuffles(controls.check_stop("terms", terms, _COUNTS))
 
 
 class BatchSizes(Panel):
@@ -110,4 +104,4 @@ def batch_sizes(*, batch: int = 512, fmt: str = "fp32", fixed_order: bool = Fals
     ✗ The answer changed. In a batch of 512, the row's best class is 69...
     """
     fmt, is_fixed = choose("fmt", fmt, ("fp32", "bf16")), check_flag("fixed_order", fixed_order)
-    return BatchSizes(_stop("batch", batch, BATCHES), fmt, is_fixed)
+    return BatchSizes(controls.check_stop("batch", batch, BATCHES), fmt, is_fixed)

@@ -21,9 +21,8 @@ def _judge(answer: Any) -> tuple[bool, Any]:
         ) from None
     ours = matmul(layer.row, layer.weights, settings=layer.kernels[1024], order=order)
     same = np.sum(ours == layer.scores[1024])
-    return same == len(
-        ours
-    ), f"Your order has {order.description}, and gives {same} of the H100's {len(ours)} scores."
+    seen = f"Your order has {order.description}, and gives {same} of the H100's {len(ours)} scores."
+    return same == len(ours), seen
 
 
 batches_puzzle = Puzzle(

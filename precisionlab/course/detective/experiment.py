@@ -2,9 +2,7 @@
 
 import dataclasses
 import functools
-import importlib.resources
 from collections.abc import Mapping
-from types import MappingProxyType
 
 import numpy as np
 
@@ -13,20 +11,16 @@ from precisionlab.controls.plan import Plan
 from precisionlab.controls.planner import explain
 from precisionlab.controls.settings import Settings
 from precisionlab.course.detective.chunks import chunked_product
+from precisionlab.course.kit.recordings import read_recording
 
 
-@functools.cache
 def h100_product() -> Mapping[str, np.ndarray]:
     """Read-only float32 arrays: `a` (128 × 512), `b` (512 × 128), and a @ b as an H100 gave it.
 
     The results are `torch_tf32` and `torch_ieee`, from PyTorch 2.11.0, and `jax_default` and `jax_bf16`,
     from JAX 0.11.2, all on CUDA 13.0.
     """
-    with importlib.resources.files(__package__).joinpath("data/h100_product.npz").open("rb") as file:
-        arrays = dict(np.load(file))
-    for array in arrays.values():
-        array.flags.writeable = False
-    return MappingProxyType(arrays)
+    return read_recording("detective", "h100_product.npz")
 
 
 @functools.cache

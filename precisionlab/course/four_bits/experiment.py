@@ -1,8 +1,6 @@
 """A slice of a real layer, with one weight made huge, in block formats."""
 
 import dataclasses
-import functools
-import importlib.resources
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +9,7 @@ import numpy as np
 from precisionlab.analysis.comparison import Comparison, compare
 from precisionlab.compute.quantisation import quantize
 from precisionlab.controls.settings import Settings
+from precisionlab.course.kit.recordings import read_recording
 from precisionlab.floats.block_formats import BlockFormat
 
 SHOWN, PLACE = 256, 100  # so many weights of the first output are drawn, and this one is the outlier
@@ -20,19 +19,14 @@ BLOCKS = (4, 8, 16, 32, 64, 128, SHOWN)
 THROUGHPUT = {"bf16": 2250, BlockFormat("e4m3", "tensor"): 4500, "mxfp8": 4500, "nvfp4": 9000, "mxfp4": 9000}
 
 
-@functools.cache
-def _recording() -> dict[str, np.ndarray]:
-    with importlib.resources.files(__package__).joinpath("data/distilgpt2_layer.npz").open("rb") as file:
-        return dict(np.load(file))
-
-
 def distilgpt2_layer(outlier: float = 0) -> tuple[np.ndarray, np.ndarray]:
     """The inputs (16 tokens × 768) and some weights (768 × 32) of the third block's first dense layer.
 
     The model is Hugging Face's distilgpt2, under the Apache 2.0 licence. One weight is replaced by
     `outlier`, and the inputs that it meets by zeros, so that the exact product does not depend on it.
     """
-    inputs, weights = (_recording()[name].copy() for name in ("inputs", "weights"))
+    recording = read_recording("four_bits", "distilgpt2_layer.npz")
+    inputs, weights = (recording[name].copy() for name in ("inputs", "weights"))
     inputs[:, PLACE], weights[PLACE, 0] = 0, outlier
     return inputs, weights
 

@@ -13,7 +13,7 @@ from precisionlab.course.four_bits.experiment import (
 )
 from precisionlab.course.four_bits.plot import ComparisonPlot, ScalePlot
 from precisionlab.course.kit import markup
-from precisionlab.course.kit.controls import row, slider, toggles
+from precisionlab.course.kit.controls import check_stop, row, slider, toggles
 from precisionlab.course.kit.panel import Panel
 from precisionlab.course.kit.views import Picture
 from precisionlab.floats.block_formats import BlockFormat
@@ -23,11 +23,9 @@ _SCALES = ("fp32", "floor", "rceil")
 
 
 def _outlier_slider(opening: float) -> Any:
-    if opening not in OUTLIERS:
-        raise ValueError(f"`outlier` must be one of the slider's stops, {OUTLIERS}, not {opening!r}.")
     stops = {f"{size:,}" if size else "none": size for size in OUTLIERS}
     tip = "The size of one weight; all the others are under 1"
-    return slider("Outlier", stops, opening, tip).add_class("pl-long-stops")
+    return slider("Outlier", stops, check_stop("outlier", opening, OUTLIERS), tip).add_class("pl-long-stops")
 
 
 def block_scales(*, outlier: float = 0, block: int = SHOWN, scale: str = "fp32") -> "BlockScales":
@@ -44,9 +42,7 @@ def block_scales(*, outlier: float = 0, block: int = SHOWN, scale: str = "fp32")
     >>> print(pl.widgets.block_scales(outlier=10))
     Of 255 ordinary weights, 255 are flushed to zero...
     """
-    if block not in BLOCKS:
-        raise ValueError(f"`block` must be one of the slider's stops, {BLOCKS}, not {block!r}.")
-    return BlockScales(outlier, block, choose("scale", scale, _SCALES))
+    return BlockScales(outlier, check_stop("block", block, BLOCKS), choose("scale", scale, _SCALES))
 
 
 class BlockScales(Panel):

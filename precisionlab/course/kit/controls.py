@@ -1,10 +1,11 @@
 """Labelled controls that work by keyboard. Each is a stock ipywidgets control."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from fractions import Fraction
 from typing import Any
 
 import ipywidgets
+import numpy as np
 
 from precisionlab.course.kit.parsing import parse_number
 
@@ -34,6 +35,14 @@ def toggles(label: str, options: Options, value: Any = None, tip: str = "") -> i
 def slider(label: str, stops: Options, value: Any = None, tip: str = "") -> ipywidgets.SelectionSlider:
     """A slider over `stops`, such as `range(9)` or `[16, 64, 256]`, which stay exact Python values."""
     return _selection(ipywidgets.SelectionSlider, label, stops, value, tip)
+
+
+def check_stop(argument: str, value: Any, stops: Sequence[Any]) -> Any:
+    """The stop on which a user wants a slider to open, as `stops` has it."""
+    if np.ndim(value) or value not in stops:
+        listed = ", ".join(map(str, stops))
+        raise ValueError(f"`{argument}` must be one of the slider's stops, not {value!r}. They are {listed}.")
+    return stops[stops.index(value)]
 
 
 def checkbox(label: str, value: bool = False, tip: str = "") -> ipywidgets.Checkbox:

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from typing import Any, Literal
 
-from precisionlab.floats.codes import encode
+from precisionlab.floats.codes import encode, split_fields
 from precisionlab.floats.formats import as_format
 
 _MONOSPACE = "font-family:var(--jp-code-font-family, monospace)"
@@ -96,8 +96,7 @@ def exact_decimal(number: Any) -> str:
 def bit_fields(number: Any, fmt: Any) -> tuple[str, str, str]:
     """The sign, exponent and fraction bits of a number that `fmt` holds."""
     fmt = as_format(fmt)
-    digits = encode(float(number), fmt)
-    return digits[0], digits[1 : -fmt.fraction_bits], digits[-fmt.fraction_bits :]
+    return split_fields(encode(float(number), fmt), fmt)
 
 
 def bits(number: Any, fmt: Any, *, against: Any = None) -> Html:

@@ -67,7 +67,9 @@ def store_number(x: Fraction | float, fmt: Format) -> Stored:
         if magnitude < Fraction(2) ** exponent:  # `stored_exponent` saw a float, which was rounded up
             exponent = max(exponent - 1, fmt.min_exponent)
         gap = Fraction(2) ** (exponent - fmt.fraction_bits)
-        if (nearest := round(magnitude / gap) * gap) <= fmt.largest:
-            return Stored(x, fmt, math.copysign(nearest, sign))
-    beyond = fmt.overflow
-    return Stored(x, fmt, math.copysign(beyond, sign))
+        # A tie goes to the even bit pattern. With no fraction bits, the exponent decides which that is.
+        earlier = exponent - fmt.min_exponent << fmt.fraction_bits
+        if (nearest := (round(earlier + magnitude / gap) - earlier) * gap) <= fmt.largest:
+            has_sign = nearest or fmt.specials != "fnuz"
+            return Stored(x, fmt, math.copysign(nearest, sign if has_sign else 1))
+    return Stored(x, fmt, math.copysign(fmt.overflow, sign))

@@ -15,7 +15,7 @@ from precisionlab.course.kit.panel import Panel
 from precisionlab.course.kit.views import Picture, Readout
 from precisionlab.course.storage.experiment import Stored, neighbour, store_number
 from precisionlab.course.storage.plot import NumberLinePlot
-from precisionlab.floats.codes import decode, encode
+from precisionlab.floats.codes import decode, encode, split_fields
 from precisionlab.floats.formats import FP32, FP64, Format, as_format
 
 _FORMATS = ("fp64", "fp32", "tf32", "bf16", "fp16", "e5m2", "e4m3", "e2m1")
@@ -104,7 +104,7 @@ class StoredBits(Panel):
         if fmt not in _FORMATS:
             self._other = fmt
         stored, bits = store_number(number, fmt), self._bits()
-        fields = bits[0], bits[1 : -fmt.fraction_bits], bits[-fmt.fraction_bits :]
+        fields = split_fields(bits, fmt)
         for (name, buttons), digits in zip(self._buttons.items(), fields, strict=True):
             for index, (button, digit) in enumerate(zip(buttons, digits, strict=False)):
                 button.description, button.tooltip = digit, f"Flip {name} bit {index + 1}"
@@ -149,9 +149,10 @@ def _reading(sign: str, exponent: str, fraction: str, stored: Stored) -> str:
     fmt, field = stored.fmt, int(exponent, 2)
     if not math.isfinite(stored.value):
         meaning = "NaN, “not a number”" if math.isnan(stored.value) else "infinity"
-        return f"This pattern, with all ones in the exponent, is set aside to mean {meaning}."
+        which = "which would be −0" if fmt.specials == "fnuz" else "with all ones in the exponent"
+        return f"This pattern, {which}, is set aside to mean {meaning}."
     power = f"2^({max(field, 1)} − {fmt.bias})"
-    significand = f"({int(field > 0)} + {int(fraction, 2):,} / {2**fmt.fraction_bits:,})"
+    significand = f"({int(field > 0)} + {int(fraction or '0', 2):,} / {2**fmt.fraction_bits:,})"
     note = "" if field else ". With an exponent of all zeros, there is no leading 1."
     return f"These bits mean {'+−'[int(sign)]}{significand} × {power}{note}"
 

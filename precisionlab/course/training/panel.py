@@ -97,9 +97,7 @@ def training(
     ✗ The loss is NaN. It began at step 0...
     """
     fmt, weights = choose("fmt", fmt, tuple(DTYPES)), choose("weights", weights, KEEPINGS)
-    if scale not in SCALES:
-        raise ValueError(f"`scale` must be a power of four from {SCALES[0]} to {SCALES[-1]}, not {scale!r}.")
-    return Training(fmt, SCALES[SCALES.index(scale)], weights, check_flag("blame", blame))
+    return Training(fmt, controls.check_stop("scale", scale, SCALES), weights, check_flag("blame", blame))
 
 
 def rehearse() -> None:

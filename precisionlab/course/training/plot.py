@@ -45,9 +45,7 @@ class TrainingPlot(Plot):
         self.loss.set_data(steps, run.losses)
         self.ruin.set_data(ruin, run.losses[ruin])
         self.from_loss.set_data(steps, run.from_loss)
-        self.at_weights.set_data(
-            steps, np.maximum(run.at_weights, _LOWEST / 10)
-        )  # a zero leaves by the floor
+        self.at_weights.set_data(steps, np.maximum(run.at_weights, _LOWEST / 10))  # zero leaves by the floor
 
         fmt = FORMATS["e5m2" if run.fmt == "fp8" else run.fmt]
         floor, ceiling = max(fmt.smallest_subnormal / 2, _LOWEST), min(fmt.largest, _HIGHEST)
