@@ -13,7 +13,10 @@ gc.set_threshold(100_000)
 
 
 def pytest_addoption(parser):
-    parser.addoption("--sweeps", action="store_true", help="also run every case of the tests marked `sweep`")
+    parser.addoption("--slow", action="store_true", help="also run the tests marked `slow`")
+    parser.addoption(
+        "--sweeps", action="store_true", help="run all tests, and every case of each `sweep`"
+    )
 
 
 def pytest_collection_modifyitems(config, items):
@@ -23,7 +26,8 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         sweep = item.get_closest_marker("sweep")
         every = sweep.kwargs.get("every") if sweep else 1
-        (kept if every and seen[item.function] % every == 0 else left_out).append(item)
+        is_too_slow = item.get_closest_marker("slow") and not config.getoption("--slow")
+        (kept if every and not is_too_slow and seen[item.function] % every == 0 else left_out).append(item)
         seen[item.function] += 1
     items[:] = kept
     config.hook.pytest_deselected(items=left_out)

@@ -27,7 +27,7 @@ TAKE_SETTINGS = {
 
 
 @pytest.mark.parametrize("name", PUBLIC)
-def test_the_docstring_names_every_parameter_and_its_example_runs(name):
+def test_the_docstring_names_every_parameter(name):
     thing, text = PUBLIC[name], inspect.getdoc(PUBLIC[name])
     if inspect.isfunction(thing) or (inspect.isclass(thing) and not issubclass(thing, Exception)):
         own = set(inspect.signature(thing).parameters) - set(FIELDS if name in TAKE_SETTINGS else ())
@@ -35,6 +35,12 @@ def test_the_docstring_names_every_parameter_and_its_example_runs(name):
         assert {each for each in own if not each.startswith("_")} <= set(described)
     if inspect.isfunction(thing) and inspect.signature(thing).return_annotation is not None:
         assert "\nReturns:\n" in text
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", PUBLIC)
+def test_the_docstrings_example_runs(name):
+    text = inspect.getdoc(PUBLIC[name])
     example = doctest.DocTestParser().get_doctest(text, {"pl": pl, "np": np}, name, None, None)
     failed, attempted = doctest.DocTestRunner(
         optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE

@@ -10,6 +10,7 @@ import precisionlab as pl
 f32 = np.float32
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("mode", "row"),
     [
@@ -85,6 +86,7 @@ def test_error_recovery_in_bf16():
         assert pl.sub(2**-6, pl.sub(pl.add(8, 2**-6), 8)) == 2**-6
 
 
+@pytest.mark.slow
 def test_directed_rounding_brackets_a_product_but_not_a_program():
     interval = pl.bracket(f32([1, 2**-25, 2**-25]), np.ones(3, f32))
     assert (interval.lo, interval.hi) == (1, 1 + 2**-22)

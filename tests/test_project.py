@@ -15,6 +15,7 @@ from precisionlab.launcher import FIRST_LESSON, prepare_lessons
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
+@pytest.mark.slow
 @pytest.mark.sweep(every=3)
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
 def test_the_examples_run_and_print_what_they_say(page, capsys):

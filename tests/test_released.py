@@ -44,6 +44,7 @@ def test_a_copied_script_prints_what_it_did(name, item, capsys):
     assert capsys.readouterr().out == item["prints"]
 
 
+@pytest.mark.slow
 @pytest.mark.sweep(every=10)
 @each("notebooks")
 def test_a_copied_notebook_runs_and_its_panels_draw(name, item, tmp_path):

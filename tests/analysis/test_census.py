@@ -4,6 +4,7 @@ import pytest
 import precisionlab as pl
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("division", "below", "above", "first"),
     [("reciprocal", 1_287_375, 0, (41, 47, 55, 61)), ("full", 1_140_985, 230_285, (33, 37, 41, 47))],
@@ -15,6 +16,7 @@ def test_every_fp32_significand(division, below, above, first):
     assert division != "reciprocal" or len(census.integers) == 135
 
 
+@pytest.mark.slow
 def test_fp64_is_a_stated_sample():
     census = pl.self_division_census("fp64", division="reciprocal")
     assert (len(census.integers), census.integers[:4], census.above) == (82, (49, 98, 103, 107), 0)

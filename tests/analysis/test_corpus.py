@@ -13,6 +13,7 @@ SLICE = [
 ]
 
 
+@pytest.mark.slow
 def test_the_corpus_is_large_enough():
     assert len(corpus.HONEST) >= 200
     assert sum(case.arguments()[3] > corpus.LARGER for case in corpus.PLANTED if case.device == "h100") >= 100

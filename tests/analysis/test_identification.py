@@ -11,6 +11,7 @@ import precisionlab as pl
 A, B = (hopper()[f"gemm_128x512x128/{part}"] for part in "ab")
 
 
+@pytest.mark.slow
 def test_a_recorded_pytorch_product(capsys):
     observed = hopper()["gemm_128x512x128/torch_tf32"]
     found = pl.identify(A, B, observed)
@@ -73,6 +74,7 @@ def test_another_device_with_an_fp16_result():
     assert (found[0].match, found[0].settings.device, found[0].settings.accumulator) == (1, "v100", "fp16")
 
 
+@pytest.mark.slow
 def test_rounding_is_told_from_a_bug():
     rounded = [pl.round_to(x, "tf32", "Zero").astype(float) for x in (A, B)]
     unknown_kernel = np.matmul(*rounded).astype(np.float32)
@@ -129,11 +131,13 @@ def printed(x):
     return [[float(f"{value:.5g}") for value in row] for row in x]
 
 
+@pytest.mark.slow
 def test_operands_that_the_framework_narrowed():
     a, b = RANDOM.random((2, 64, 64))
     assert verdict(a, b, on_the_cpu(a, b)).family.fmt == "fp32"
 
 
+@pytest.mark.slow
 def test_a_narrow_result_names_its_format_and_no_device():
     a, b = LEFT.astype(BF16), RIGHT.astype(BF16)
     found = verdict(np.float32(a), np.float32(b), np.float32(pl.matmul(a, b).astype(BF16)), "exact")
@@ -144,6 +148,7 @@ def test_a_narrow_result_names_its_format_and_no_device():
     assert "cut to bf16 toward zero" in str(verdict(a, b, pl.round_to(pl.matmul(a, b), "bf16", "Zero")))
 
 
+@pytest.mark.slow
 def test_a_printout_is_judged_to_its_digits():
     a, b = LEFT[:4, :4], RIGHT[:4, :4]
     assert "look rounded to 5 digits" in str(verdict(a, b, printed(a @ b)))
@@ -167,6 +172,7 @@ def test_flushed_subnormals_are_named():
     assert "FP16, subnormals flushed" in str(verdict(a, b, flushed))
 
 
+@pytest.mark.slow
 def test_a_dead_output_is_called_one():
     loud = LEFT.copy()
     loud[:, 3] = 500
@@ -176,6 +182,7 @@ def test_a_dead_output_is_called_one():
     assert "weak evidence" in str(verdict(0 * LEFT, RIGHT, np.zeros((64, 64), np.float32), "exact"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("key", "words"),
     [("0/jax_bf16_bfloat16", "each product rounded to bf16"), ("8/linear_bf16_bfloat16", "every 264 terms")],

@@ -28,6 +28,7 @@ def test_arithmetic_gives_the_tightest_interval(operation, fmt):
             )
 
 
+@pytest.mark.slow
 def test_a_product_of_intervals_holds_every_corner_and_little_more():
     a, b = np.sort(np.random.default_rng(9).standard_normal((2, 2, 5, 5), np.float32), axis=1)
     corners = np.array([fractions(x)[:, :, None] * fractions(y) for x in a for y in b])
@@ -39,6 +40,7 @@ def test_a_product_of_intervals_holds_every_corner_and_little_more():
     assert (a[0] @ pl.Interval(*b)).contains(fractions(a[0]) @ fractions(b[1])).all()
 
 
+@pytest.mark.slow
 def test_infinite_ends():
     whole, positive = pl.Interval(-np.inf, np.inf), pl.Interval(1, np.inf)
     assert ((whole * 0).width, whole.mid) == (0, 0)
@@ -46,6 +48,7 @@ def test_infinite_ends():
     assert ((1 / positive).lo, (1 / positive).hi) == (0, 1)
 
 
+@pytest.mark.slow
 def test_float64_ends_stay_sound_through_jit_with_x64_off():
     third = pl.Interval(Fraction(1, 3))
     again, squared, lo, hi = jax.jit(lambda x: (x, x * x, x.lo, x.hi))(third)
@@ -55,6 +58,7 @@ def test_float64_ends_stay_sound_through_jit_with_x64_off():
     assert float(lo) < Fraction(1, 3) < float(hi)
 
 
+@pytest.mark.slow
 def test_brackets_chain_under_vmap_and_scan():
     x = jnp.float32([0.1, 0.7])
     powers = jax.vmap(lambda x: jax.lax.scan(lambda p, _: (p * x + 0.1, None), pl.Interval(x), length=2)[0])(
@@ -88,6 +92,7 @@ def test_printing_and_bad_ends():
             pl.Interval(*ends)
 
 
+@pytest.mark.slow
 def test_what_is_no_number_gives_the_whole_line():
     infinity, row = pl.Interval(np.inf), np.float32([[np.nan, 1], [np.inf, 1], [3, 1]])
     assert (infinity / infinity).width == (infinity * 0).width == np.inf

@@ -67,6 +67,7 @@ def test_a_chain_from_the_far_end_takes_few_calls():
     assert len(calls) < 80
 
 
+@pytest.mark.slow
 @pytest.mark.sweep(every=2)
 @pytest.mark.parametrize(
     ("function", "shape", "dtype"),
@@ -92,6 +93,7 @@ def test_this_machines_own_kernels_replay_on_other_data(function, shape, dtype):
     assert_same_bits(ours[found.where], np.asarray(function(*arrays))[found.where])
 
 
+@pytest.mark.slow
 @pytest.mark.sweep(every=5)
 @pytest.mark.parametrize(
     ("fields", "text"),

@@ -116,6 +116,7 @@ UNITS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.sweep(every=12)
 @pytest.mark.parametrize(
     ("device", "row"),
@@ -168,6 +169,7 @@ def test_the_shortest_and_longest_sums(side, depth):
         check_bracket(a, b, "sliced")
 
 
+@pytest.mark.slow
 def test_four_slices_hold_and_cannot_overflow_int32():
     for a, b in hard_products(np.float32, 1, 6, 64):
         check_bracket(a, b, "sliced")
@@ -185,6 +187,7 @@ U, ONES = 2.0**-24, padded(fill=1)
 LEVELS = padded(1, U, U, 0, U, 0, 0, 0, U, *[0] * 7, U)
 
 
+@pytest.mark.slow
 @pytest.mark.sweep(every=3)
 @pytest.mark.parametrize(
     ("a", "b", "fields", "share"),

@@ -23,6 +23,7 @@ def recorded(shape, name):
     return [hopper()[f"gemm_{shape}/{part}"] for part in (name, "a", "b")]
 
 
+@pytest.mark.slow
 @pytest.mark.sweep(every=7)
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("name", CLAIMS)
@@ -47,6 +48,7 @@ def test_the_worst_entry_is_named(fault):
         assert_matmul_close(observed, a, b)
 
 
+@pytest.mark.slow
 def test_the_worst_order_passes_and_twice_its_error_does_not():
     a = np.full((64, 64), 2.0**-24, np.float32)
     a[:, 0] = 1
@@ -56,6 +58,7 @@ def test_the_worst_order_passes_and_twice_its_error_does_not():
         assert_matmul_close(ones - 63 * 2.0**-24, a, ones)
 
 
+@pytest.mark.slow
 def test_any_unit_split_or_tie_rule_passes():
     _, a, b = recorded("64x64x64", "torch_tf32")
     for fields in ({"chunk": 1}, {"operand_rounding": "NearestAway"}, {"precision": "ieee"}):
@@ -82,6 +85,7 @@ def test_it_warns_when_a_pass_says_little():
 A, B = np.random.default_rng(1).standard_normal((2, 64, 64), np.float32)
 
 
+@pytest.mark.slow
 def test_a_failure_names_its_likely_cause_and_the_remedy_works():
     a, b, vector_product = corpus.recorded("h100", "0/jax_bf16_bfloat16")
     tiny, eye = np.exp(30 * (A - A.max(1, keepdims=True))), np.eye(64, dtype=np.float32)
@@ -103,6 +107,7 @@ def test_a_failure_names_its_likely_cause_and_the_remedy_works():
     assert "likely cause" not in str(caught.value)
 
 
+@pytest.mark.slow
 def test_it_warns_when_zeros_would_pass():
     a, b = np.random.default_rng(0).standard_normal((2, 4, 4096)).astype(ml_dtypes.float8_e4m3fn)
     with pytest.warns(UserWarning, match="would pass a result of zeros"):

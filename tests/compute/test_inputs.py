@@ -51,6 +51,7 @@ SLOW_CALLS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.sweep(every=11)
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_kind_of_array_gives_the_right_result(kind):
@@ -150,6 +151,7 @@ def test_empty_arrays_and_scalars():
     assert pl.add(0.1, 0.2) == 0.1 + 0.2
 
 
+@pytest.mark.slow
 def test_the_format_and_kind_of_the_result_follow_the_inputs():
     half = np.float16([2048])
     assert (pl.add(half, 1.0), pl.add(half, np.array([1])), pl.add(half, np.float32(1))) == (2048, 2048, 2049)
@@ -205,6 +207,7 @@ def test_a_huge_product_is_refused_before_any_copy():
         pl.mma(X, X, device="h100", operand_fmt="tf32")
 
 
+@pytest.mark.slow
 def test_importing_changes_nothing_and_loads_no_front_end():
     run_python("""
         import sys, jax, precisionlab as pl

@@ -18,6 +18,7 @@ def executables():
     return len(jax.extend.backend.get_backend().live_executables())
 
 
+@pytest.mark.slow
 def test_compiled_kernels_do_not_pile_up():
     negate = kernels.Kernels(most=2)(lambda x: -x)
     counts = [(negate(np.ones(size, np.float32)), executables())[1] for size in range(1, 5)]
@@ -35,6 +36,7 @@ def test_an_emulated_loop_leaves_nothing_compiled_behind():
     assert counts[1] <= counts[0]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces a limit on address space")
 def test_running_out_of_memory_raises():
     run_python("""

@@ -44,6 +44,7 @@ def stepwise(a, b, fmt, mode, fused=True, chunk=None, combine="sequential"):
     return [[entry(row, column) for column in b.T] for row in a]
 
 
+@pytest.mark.slow
 @pytest.mark.sweep(every=3)
 @pytest.mark.parametrize(
     ("fmt", "accumulator", "mode", "fused", "chunk", "combine"),
@@ -108,6 +109,7 @@ def test_a_chain_starts_from_plus_zero():
         assert_same_bits(pl.matmul(np.float32([-0.0]), np.float32([1]), rounding=mode), expected)
 
 
+@pytest.mark.slow
 @pytest.mark.sweep(every=2)
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_the_cutile_report(dtype):
@@ -133,6 +135,7 @@ def test_split_precisions_recover_the_lost_bits(precision, worst, best):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.sweep(every=6)
 @pytest.mark.parametrize(
     ("a_shape", "b_shape"),
@@ -170,6 +173,7 @@ def test_same_bits_under_jit_and_vmap():
         assert_same_bits(jax.vmap(jax.jit(product))(jnp.asarray(A)), product(A))
 
 
+@pytest.mark.slow
 def test_a_callers_default_precision_does_not_reach_our_kernels():
     with jax.default_matmul_precision("TF32_TF32_F32_X3"):  # a CPU refuses any product that it reaches
         product, bound = pl.matmul(A, B, precision="tf32"), pl.error_bound(A, B, precision="tf32")
@@ -227,6 +231,7 @@ def test_sharded_rows_give_the_same_bits():
     """)
 
 
+@pytest.mark.slow
 @pytest.mark.sweep(every=5)
 @pytest.mark.parametrize(
     "operation",

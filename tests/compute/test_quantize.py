@@ -80,6 +80,7 @@ def in_fp32(value):
     return Fraction(round_fraction(value, "fp32")) if value else 0
 
 
+@pytest.mark.slow
 @pytest.mark.sweep(every=3)
 @pytest.mark.parametrize(
     ("element", "block", "height", "width"),
@@ -132,6 +133,7 @@ def test_a_short_last_block_is_a_block_of_its_own():
     assert pl.quantize(np.zeros((0, 5)), "nvfp4").value.shape == (0, 5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fmt", ["mxfp4", "nvfp4"])
 def test_it_works_under_jit_vmap_and_grad(fmt):
     x = blocks()[:4]

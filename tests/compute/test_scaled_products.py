@@ -28,6 +28,7 @@ FNUZ = pl.BlockFormat("e4m3fnuz", "row")
 A, B = np.random.default_rng(0).standard_normal((2, 8, 72), np.float32)
 
 
+@pytest.mark.slow
 @pytest.mark.sweep(every=13)
 @pytest.mark.parametrize("name", [name for name in RECORDING if name.endswith("float32")])
 def test_the_h100s_scaled_mm(name):
@@ -107,6 +108,7 @@ SCALED_PLANS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.sweep(every=4)
 @pytest.mark.parametrize("fields", SCALED_PLANS, ids=str)
 def test_bounds_hold_for_the_operands_as_given_and_as_quantised(fields):
@@ -128,6 +130,7 @@ def test_bounds_hold_for_the_operands_as_given_and_as_quantised(fields):
     assert max(shares[True]) > 0.01
 
 
+@pytest.mark.slow
 def test_precision_quantises_both_operands_along_k():
     a, b = pl.quantize(A, "mxfp8"), pl.quantize(B, "mxfp8").T
     expected = pl.matmul(a, b, device="b200")
@@ -139,6 +142,7 @@ def test_precision_quantises_both_operands_along_k():
     assert np.asarray(gradient[0]) == pytest.approx(b.value.sum(1), abs=1e-5)
 
 
+@pytest.mark.slow
 def test_a_device_without_the_unit_dequantises_and_says_so():
     a, b = pl.quantize(A, "mxfp4"), pl.quantize(B.T, "mxfp4", 0)
     assert_same_bits(pl.matmul(a, b), pl.matmul(a.value, b.value, precision="bf16"))
@@ -200,6 +204,7 @@ def scaled_dot(a, b, a_scales, b_scales):
     return jax.lax.scaled_dot(a.T, b, lhs_scale=a_scales.T, rhs_scale=b_scales, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("product", [scaled_matmul, scaled_dot])
 def test_programs_run_jaxs_scaled_products(product):
     def program(a, b, *scales):
@@ -216,6 +221,7 @@ def test_programs_run_jaxs_scaled_products(product):
     assert ("astype" in report.rows[0].source, report.unmeasured) == (True, ())
 
 
+@pytest.mark.slow
 def test_blame_charges_a_block_format_to_its_line():
     def layer(x, w):
         stored = pl.quantize(w, "mxfp4").value
@@ -230,6 +236,7 @@ def test_blame_charges_a_block_format_to_its_line():
     assert_same_bits(pl.emulate(jnp.matmul, **fields)(A, B.T), pl.matmul(A, B.T, **fields))
 
 
+@pytest.mark.slow
 def test_compare_gives_a_row_for_each_precision():
     table = pl.compare(A, B.T, ["tf32", "bf16", "e4m3", "mxfp8", "nvfp4"], device="b200")
     assert [row.bits for row in table] == pytest.approx([32, 16, 8, 8 + 24 / 72, 4 + 40 / 72 + 32 / 576])

@@ -134,6 +134,7 @@ def test_the_setting_takes_an_order_or_index():
         pl.explain(fmt="fp16", accumulator="fp16", partials="bf16", chunk=8)
 
 
+@pytest.mark.slow
 def test_pytorchs_knobs_decide_the_partial_sums_unless_they_are_demanded():
     knob = "cuda.matmul.allow_bf16_reduced_precision_reduction"
     a, b, forbidden = [256, 1, -256, 0], [1, 1, 1, 1], pl.Registry().set(knob, False)

@@ -179,6 +179,7 @@ def test_the_leak_detector_sees_the_released_xpu_flag_and_a_lost_default():
         assert pl.current().registry == pl.Registry(xpu="mkldnn-flag")
 
 
+@pytest.mark.slow
 def test_the_fixture_fails_the_test_that_leaks(pytester):
     pytester.makeconftest('pytest_plugins = ["precisionlab.pytest_plugin"]')
     pytester.makepyfile("""
@@ -193,6 +194,7 @@ def test_the_fixture_fails_the_test_that_leaks(pytester):
     result.stdout.fnmatch_lines(["*xpu.matmul.fp32_precision: 'none' -> 'tf32'*"])
 
 
+@pytest.mark.slow
 def test_the_flags_for_16_bit_products_reach_the_plan():
     with pl.using(fmt="fp16", chunk=4):
         assert "reduced_precision_reduction lets cuBLAS round" in str(pl.explain())

@@ -84,6 +84,7 @@ def test_flush_to_zero_rounds_first_and_flushes_after(fmt, mode):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fmt", ["fp32", "fp64"])
 @pytest.mark.parametrize("op", ["add", "div", "fma"])
 def test_same_bits_under_jit_and_vmap_with_constant_operands(op, fmt):

@@ -16,6 +16,7 @@ def model(weights, x, label):
     return {"label": label, "out": [hidden * weights["gain"], hidden.argmax()]}
 
 
+@pytest.mark.slow
 def test_its_controls_reach_the_function_and_the_report_can_be_saved(tmp_path):
     arguments = {"w": POINTS.T, "gain": 2.0}, POINTS, "<script>"
     panel = widgets.explore(model, *arguments)

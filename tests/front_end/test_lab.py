@@ -41,6 +41,7 @@ def test_it_opens_on_a_loss_of_accuracy(panel):
     assert is_tf32_sized(panel)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("preset", "has_symptom", "control", "cure"),
     [
@@ -93,6 +94,7 @@ def test_the_data_cancels_as_many_digits_as_asked(digits):
     np.testing.assert_allclose(a @ b / (abs(a) @ abs(b)), 10.0**-digits, rtol=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("preset", ["Reset", "XPU flag", "x / x", "Ignored mode"])
 def test_no_control_is_dead_without_the_plan_saying_why(panel, preset, monkeypatch):
     monkeypatch.setattr(panel, "draw", lambda: panel._show_plan(panel.view.value))
@@ -172,6 +174,7 @@ def test_it_takes_settings_and_keywords():
     assert "size_limit" in repr(panel)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("view", [VIEWS[0], VIEWS[2]])
 def test_overflow_and_nan_are_shown(panel, view):
     def overflow():
@@ -182,6 +185,7 @@ def test_overflow_and_nan_are_shown(panel, view):
     assert shown(panel).get("x / x") == "nan" if view == VIEWS[2] else int(shown(panel)["overflowed"]) > 0
 
 
+@pytest.mark.slow
 def test_pin_keeps_a_result_and_new_data_changes_it(panel, capsys):
     first = shown(panel)["error"]
     panel.controls["Pin"].value = True
@@ -247,6 +251,7 @@ def test_it_runs_on_the_users_matrices(a, b, note, capsys):
     assert shown(panel)["missed by proof"] == "0"
 
 
+@pytest.mark.slow
 def test_lists_are_multiplied_in_the_format_that_the_plan_names():
     a, b = [[0.1, 0.7]], [[0.3], [0.9]]
     panel = widgets.lab(a=a, b=b)

@@ -9,6 +9,7 @@ import precisionlab as pl
 from precisionlab.course.kit.products import operands
 
 
+@pytest.mark.slow
 def test_the_screen_shows_what_the_library_computes(jupyter_lab):
     a, b = operands(1024, spread=3)
     size, seen = abs(pl.exact_matmul(a, b)), []

@@ -11,6 +11,7 @@ from precisionlab.course.tolerance.experiment import TERMS, problems
 TF32 = pl.Settings(precision="tf32")
 
 
+@pytest.mark.slow
 def test_the_staircase_sends_ties_to_even_and_truncates_on_intel():
     panel = widgets.identity_product()
     assert "Of these 33 numbers, 28 changed" in repr(panel)

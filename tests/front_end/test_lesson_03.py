@@ -20,6 +20,7 @@ def filtered_by_numpy(rounding=None):
     return total
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("fast", "careful"), [("matmul", "conv"), ("conv", "matmul")])
 @pytest.mark.parametrize(
     ("device", "backend", "rounding"), [("h100", "cuda", "NearestEven"), ("xehpc", "xpu", "Zero")]
@@ -35,6 +36,7 @@ def test_tf32_is_on_for_one_operation_and_off_for_the_other(device, backend, rou
     assert on.plan.recipe == pl.explain(fast, settings=settings).recipe
 
 
+@pytest.mark.slow
 def test_the_panel_does_what_the_lesson_says():
     panel = widgets.registry_tree()
 

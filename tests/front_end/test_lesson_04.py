@@ -15,6 +15,7 @@ def kernels(settings):
     return [[cell.kernel for cell in row] for row in survey_builds(settings).grid]
 
 
+@pytest.mark.slow
 def test_the_fallback_is_a_thousand_times_closer_and_only_its_error_grows(opening):
     survey, at = survey_builds(opening), LENGTHS.index(64)
     assert np.array_equal(survey.error, survey.generic_error)
@@ -24,6 +25,7 @@ def test_the_fallback_is_a_thousand_times_closer_and_only_its_error_grows(openin
     assert survey.generic_error[-1] > 10 * survey.generic_error[0]
 
 
+@pytest.mark.slow
 def test_only_amx_takes_up_the_permission():
     panel = widgets.cpu_ceiling()
     assert "× that of IEEE fp32" in repr(panel)

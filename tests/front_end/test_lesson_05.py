@@ -17,6 +17,7 @@ def divide(x, **fields):
     return quotients, landings(quotients, settings)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fields", "right", "too_low"), [({}, [40], [41, 61, 82, 164]), ({"fmt": "fp64"}, [41], [49, -501])]
 )
@@ -55,6 +56,7 @@ def test_the_puzzle_takes_numbers_of_any_library():
     assert widgets.division_puzzle.check(ml_dtypes.bfloat16(33 * 32))
 
 
+@pytest.mark.slow
 def test_the_working_scales_an_extreme_x_as_the_h100_does():
     panel = widgets.division(x="3e38", division="full")
     assert re.search(r"\(x / 4\) times that ★  0.70\d steps above 1\nx / x .* 1\n", repr(panel))

@@ -7,6 +7,7 @@ from precisionlab.course.tensor_core.experiment import walk_block
 from precisionlab.hardware.devices import DEVICES
 
 
+@pytest.mark.slow
 @pytest.mark.sweep(every=4)
 @pytest.mark.parametrize(
     ("device", "operand_fmt", "accumulator"),
@@ -70,6 +71,7 @@ def test_the_panel_shows_what_the_lesson_says():
     assert "no matrix unit for e4m3" in panel.status.value
 
 
+@pytest.mark.slow
 def test_the_puzzle_needs_twelve_products():
     assert widgets.tensor_core_puzzle.check([[2**-13] * 12 + [0] * 4] * 2)
     assert widgets.tensor_core_puzzle.check([[2**-13] * 11 + [0] * 5] * 2).outcome == "wrong"

@@ -18,6 +18,7 @@ def test_the_shipped_product_is_the_recording():
             assert not array.flags.writeable
 
 
+@pytest.mark.slow
 def test_the_clues_lead_to_every_bit():
     panel = widgets.detective()
     assert "1,336 of 16,384 entries have the H100's bits. The median distance is 3 ulps" in repr(panel)

@@ -9,6 +9,7 @@ from precisionlab.course.tolerance.experiment import TERMS, error_growth, proble
 IEEE = pl.Settings(precision="ieee")
 
 
+@pytest.mark.slow
 def test_a_correct_product_outgrows_a_fixed_tolerance():
     panel, growth = widgets.tolerance(), error_growth(IEEE)
     assert "fails the test at 4 of 12 sizes, first at K = 1024" in repr(panel)
@@ -25,12 +26,14 @@ def test_cancellation_breaks_only_the_tolerance_that_follows_the_result():
     assert not error_growth(IEEE, is_signed=True, against_terms=True).failures(1e-6)
 
 
+@pytest.mark.slow
 def test_stagnation_crosses_the_estimate_and_never_the_bound():
     growth = error_growth(IEEE.replace(accumulator="bf16"))
     assert growth.estimate[-1] < growth.error[-1] == pytest.approx(0.88, abs=0.005)
     assert np.all(growth.error <= growth.bound)
 
 
+@pytest.mark.slow
 def test_the_figures_quoted_for_tensor_cores():
     a, b, exact, _ = problems(False)
     plain, split, chunked = (

@@ -1,5 +1,6 @@
 import jax.numpy as jnp
 import numpy as np
+import pytest
 import real_programs as real
 
 import precisionlab as pl
@@ -17,6 +18,7 @@ def squared_distances(points):
     return norms[:, None] + norms - 2 * cross
 
 
+@pytest.mark.slow
 def test_the_product_is_to_blame_at_every_shift_and_the_error_grows_as_its_square():
     panel = widgets.which_line(squared_distances, CLOUD)
     assert "most of it in dot_general" in repr(panel)

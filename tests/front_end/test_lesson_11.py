@@ -22,6 +22,7 @@ def test_the_three_ways_to_add_do_what_the_lesson_says():
     assert abs(shuffle_errors(16384)["chain"]).max() < panel.picture.plot.dots[0].axes.get_xlim()[1]
 
 
+@pytest.mark.slow
 def test_the_steps_of_the_lesson():
     panel, layer = widgets.batch_sizes(batch=2), h100_layer()
     assert "best class is 11. Scores unlike those of the row alone: 120 of 128" in repr(panel)
@@ -62,6 +63,7 @@ def test_the_picture_has_a_row_for_each_chain():
     assert pl.Order(np.arange(4096).reshape([2] * 12))._repr_png_()[0].startswith(b"\x89PNG")
 
 
+@pytest.mark.slow
 def test_the_puzzle_takes_bare_lists_and_rejects_other_orders():
     chunks = [range(start, start + 512) for start in range(0, 4096, 512)]
     assert widgets.batches_puzzle.check(chunks)

@@ -22,6 +22,7 @@ def blamed(**choices):
     return gradient, update
 
 
+@pytest.mark.slow
 def test_fp16_stops_later_with_each_larger_scale_until_it_overflows():
     run, plain = train("fp16", "master", 1), plain_losses()
     assert run.losses[:60] == pytest.approx(plain[:60], rel=0.1)
@@ -34,6 +35,7 @@ def test_fp16_stops_later_with_each_larger_scale_until_it_overflows():
     assert np.isnan(losses[overflowing:]).all()
 
 
+@pytest.mark.slow
 def test_the_puzzle_needs_a_scale_that_changes():
     check = widgets.training_puzzle.check
     assert not any(check(lambda _, scale=scale: scale) for scale in 2 ** np.arange(11, 14, 0.1))
@@ -55,6 +57,7 @@ def loss_in_float64(weights):
     return np.logaddexp(0, -LABELS * guesses).mean()
 
 
+@pytest.mark.slow
 def test_the_run_follows_the_gradient_of_an_attention_written_in_numpy():
     run, start = train("fp16", "master", 256), START.astype(float)
     nudges = 1e-6 * np.eye(START.size).reshape(-1, *START.shape)

@@ -29,6 +29,7 @@ def course_puzzles():
 PUZZLES = {EXAMPLE: "example", **course_puzzles()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("puzzle", PUZZLES, ids=PUZZLES.values())
 def test_the_published_solution_is_judged_right(puzzle):
     names = {"pl": pl, "np": np, "jax": jax, "jnp": jnp}

@@ -102,6 +102,7 @@ def test_whole_library_products(name, fields):
     assert_same_bits(pl.matmul(a, b, **fields), hopper()[f"gemm_{name}"])
 
 
+@pytest.mark.slow
 def test_a_larger_accumulator_can_give_a_smaller_sum():
     a = np.full(16, 2.0**-13)
     assert pl.mma(a, a, 1 - 2**-24, device="h100", operand_fmt="fp16") == 1 + 2**-23
@@ -141,6 +142,7 @@ class Halving(MatrixUnit):
         return ErrorTerms(0 * size.terms + 0.5, 0, 0, 0, result.fmt.largest, is_ieee=False)
 
 
+@pytest.mark.slow
 def test_a_new_kind_of_unit_needs_only_a_class_and_a_row(monkeypatch):
     row = Instruction(FP16, FP32, "assumed", Halving())
     monkeypatch.setitem(DEVICES, "trial", Device("trial", "Trial", Vendor("Trial"), "cuda", (row,)))

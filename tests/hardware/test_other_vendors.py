@@ -20,6 +20,7 @@ def test_every_recorded_bit_of_the_bf16_instructions(device, instruction):
     assert_same_bits(pl.mma(a, b, c, device=device, operand_fmt="bf16"), d, c)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ceiling", RECORDER["CEILINGS"])
 def test_the_ceiling_and_the_registry_choose_as_onednn_did(ceiling):
     requests = {"no permission": pl.Registry()} | {
@@ -33,6 +34,7 @@ def test_the_ceiling_and_the_registry_choose_as_onednn_did(ceiling):
         assert plan.ignored == (() if is_taken or name == "no permission" else ("registry",))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ceiling", ["ALL", "AVX512_CORE_BF16"])
 def test_bf16_tensors_take_the_newest_instruction_under_the_ceiling(ceiling):
     a, b = RECORDER["cancelling"](ONEDNN["a"], ONEDNN["b"])
@@ -46,6 +48,7 @@ def test_a_ceiling_for_other_hardware_is_said_to_be_ignored():
     assert "under the ceiling AVX2" in str(pl.explain(device="zen4", max_isa="avx2", precision="bf16"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("device", "fmt", "expected"),
     [("mi250x", "fp16", 0), ("mi300x", "fp16", -0.5), ("mi300x", "e5m2fnuz", -1)],
@@ -56,6 +59,7 @@ def test_the_published_check_that_tells_units_apart(device, fmt, expected):
     assert pl.explain(device=device, fmt=fmt).evidence == "published"
 
 
+@pytest.mark.slow
 def test_the_mi300_errs_downward_and_the_mi250_loses_subnormals():
     a, b = [2048, -2048], [2048, 2048]
     assert [pl.mma(a, b, c, device="MI300A", operand_fmt="fp16") for c in (2**-20, -(2**-20))] == [0, -0.25]
@@ -64,6 +68,7 @@ def test_the_mi300_errs_downward_and_the_mi250_loses_subnormals():
     assert pl.error_bound(a, b, device="mi250x") == pytest.approx(2**-5)
 
 
+@pytest.mark.slow
 def test_an_intel_gpu_adds_each_stage_before_it_joins_the_sum():
     assert pl.mma([1, 1], [1, 1], 2**24, device="xe2", operand_fmt="bf16") == 2**24 + 2
     assert pl.mma([0, 1, 1], [1, 1, 1], 2**24, device="xe2", operand_fmt="bf16") == 2**24
@@ -74,6 +79,7 @@ def test_an_intel_gpu_adds_each_stage_before_it_joins_the_sum():
 NEW_UNITS = [("xeon", "bf16"), ("mi300x", "fp16"), ("zen4", "bf16"), ("mi250x", "fp16"), ("xe2", "bf16")]
 
 
+@pytest.mark.slow
 @pytest.mark.sweep(every=7)
 @pytest.mark.parametrize(("device", "fmt"), [*NEW_UNITS, ("mi300x", "e4m3fnuz"), ("mi300x", "tf32")])
 def test_identify_names_each_unit(device, fmt):

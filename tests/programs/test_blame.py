@@ -338,6 +338,7 @@ def test_a_constant_that_was_rounded_counts_as_it_was_written(function):
     assert report.reference == pytest.approx(0.001)
 
 
+@pytest.mark.slow
 def test_nothing_is_unmeasured_in_a_plain_program():
     for fields in ({}, {"fmt": "bf16"}):
         assert (

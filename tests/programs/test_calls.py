@@ -80,6 +80,7 @@ def test_floats_hidden_between_integers_are_not_passed_over():
     assert "shard_map" in pl.blame(body)(np.int32([47])).unmeasured[0]
 
 
+@pytest.mark.slow
 def test_shards_are_emulated_and_summed():
     run_python("""
         import jax, numpy as np, precisionlab as pl
@@ -112,6 +113,7 @@ def test_an_interval_is_never_cast_inward():
         assert Fraction(1, 3) in run(third)
 
 
+@pytest.mark.slow
 def test_a_module_that_is_the_function_has_its_weights_cast():
     layer = eqx.nn.Linear(2, 2, key=jax.random.key(0))
     result = pl.emulate(layer, fmt="bf16")(X[0])

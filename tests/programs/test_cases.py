@@ -75,6 +75,7 @@ def test_a_wide_value_is_rounded_once():
     assert pl.emulate(lambda n: n.astype(jnp.bfloat16))(np.int32(33685505)) == 33816576
 
 
+@pytest.mark.slow
 def test_a_sum_stops_growing_only_in_a_narrow_accumulator():
     halves = np.full(600, 0.5)
     for function in (jnp.sum, lambda x: lax.cumsum(x)[-1]):

@@ -25,6 +25,7 @@ def emulated(name):
     return real.sample(pl.emulate(real.PROGRAMS[name][0], progress=False)(*real.inputs_of(name)))
 
 
+@pytest.mark.slow
 @pytest.mark.sweep(every=8)
 @pytest.mark.parametrize("name", [name for name in real.PROGRAMS if name not in WORSE_ON_THE_GPU])
 def test_the_error_is_within_a_factor_of_two_of_the_gpus(name):
@@ -32,6 +33,7 @@ def test_the_error_is_within_a_factor_of_two_of_the_gpus(name):
     assert on_gpu / 2 < here < on_gpu * 2
 
 
+@pytest.mark.slow
 @pytest.mark.sweep(every=3)
 @pytest.mark.parametrize(
     "name",
@@ -109,6 +111,7 @@ def test_index_order_and_a_given_order_are_there_on_request():
         pl.emulate(lambda x: x.sum(1), order=pl.Order([[0, 2], 1]))(X)
 
 
+@pytest.mark.slow
 def test_trees_give_the_same_bits_under_jit():
     def uses(x):
         return x.sum(1), x[:, :0].sum(1), (x * -0.0)[:, :1].sum(1), x @ x[0], lax.cumsum(x, 1, reverse=True)

@@ -27,6 +27,7 @@ def test_a_missing_part_is_named(use, part):
         use()
 
 
+@pytest.mark.slow
 def test_the_rest_of_the_library_outlives_it():
     run_python("""
         import jax, jax.interpreters.batching, pytest

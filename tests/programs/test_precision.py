@@ -44,6 +44,7 @@ def test_the_operation_wins_and_then_the_settings(precision, fields, expected):
     assert pl.emulate(product(precision), **fields)(PROBE).item() == expected
 
 
+@pytest.mark.slow
 @pytest.mark.sweep(every=2)
 @pytest.mark.parametrize(
     ("preset", "device", "name"),

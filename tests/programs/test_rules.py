@@ -58,6 +58,7 @@ def test_a_power_rounds_each_of_its_multiplications():
     assert_same_bits(pl.emulate(lambda x: x**0)(x), np.ones(100))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("dtype", "under_jit"), [("float32", False), ("bfloat16", True), ("float64", True)])
 def test_comparing_and_moving_keep_subnormals(dtype, under_jit):
     tiny = float(jnp.finfo(dtype).smallest_subnormal)

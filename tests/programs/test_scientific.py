@@ -66,6 +66,7 @@ PROGRAMS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.sweep(every=4)
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_it_runs_and_its_error_is_measured_against_float64(name):

@@ -158,6 +158,7 @@ def test_a_scope_inside_a_program_inherits_writes_knobs_and_is_never_dropped_in_
         pl.emulate(lambda x: next(pl.fpmode("PosInf")(lambda: (yield x + x))()))(x)
 
 
+@pytest.mark.slow
 def test_a_key_for_each_call_moves_every_weight():
     @jax.jit
     def update(key, weights):
