@@ -14,9 +14,7 @@ gc.set_threshold(100_000)
 
 def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="also run the tests marked `slow`")
-    parser.addoption(
-        "--sweeps", action="store_true", help="run all tests, and every case of each `sweep`"
-    )
+    parser.addoption("--sweeps", action="store_true", help="run all tests, and every case of each `sweep`")
 
 
 def pytest_collection_modifyitems(config, items):
