@@ -56,5 +56,5 @@ class Kernels:
         return call
 
 
-kernel = Kernels(most=48)  # a product or a bound holds some 5 MB
+kernel = Kernels(most=40)  # a product or a bound holds 5 MB or more, and a notebook should stay under 600
 small_kernel = Kernels(most=256)  # for a primitive or two, of which one program may need hundreds
