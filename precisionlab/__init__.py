@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from precisionlab.diagnosis.judge.judging import judge
     from precisionlab.diagnosis.judge.layers import judge_layers
     from precisionlab.diagnosis.probe.probing import probe
+    from precisionlab.diagnosis.probe.products import probe_products
     from precisionlab.frameworks import blame, emulate
     from precisionlab.programs.jax.enclosure.api import enclose
 
@@ -72,6 +73,7 @@ __all__ = [
     "mma",
     "mul",
     "probe",
+    "probe_products",
     "quantize",
     "round_to",
     "self_division_census",
@@ -93,6 +95,7 @@ _TOOLS = {
     "judge": "precisionlab.diagnosis.judge.judging",
     "judge_layers": "precisionlab.diagnosis.judge.layers",
     "probe": "precisionlab.diagnosis.probe.probing",
+    "probe_products": "precisionlab.diagnosis.probe.products",
     "self_division_census": "precisionlab.diagnosis.census",
 }
 

@@ -84,7 +84,7 @@ class Device:
     # Its branch of PyTorch's registry, which tells nothing of its hardware: AMD's GPUs obey "cuda" too.
     backend: Literal["cuda", "xpu", "mkldnn", "generic"]
     instructions: tuple[Instruction, ...] = ()
-    scalars_are_recorded: bool = False  # its fp32 and fp64 operations, approximate division among them
+    scalars_are_recorded: bool = False  # its fp32 and fp64 operations, and its approximate ones
     runs_bfx9: bool = False  # whether cuBLAS takes up the registry's "bfx9" on it
     chain_is_recorded: bool = False  # whether its library's fp32 product was seen to be one FMA chain
     promotes_fp8: int | None = None  # after so many terms, cuBLAS moves a scaled fp8 sum out of the unit

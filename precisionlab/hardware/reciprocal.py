@@ -24,7 +24,7 @@ def _table() -> np.ndarray:
         return np.load(file)["packed"]
 
 
-def _reciprocal(b: jax.Array) -> jax.Array:
+def reciprocal(b: jax.Array) -> jax.Array:
     """`rcp.approx` of fp32 values carried in float64, where even the subnormal ones are normalised."""
     index = (to_bits(b) >> 29 & 2**23 - 1).astype(jnp.int32)
     entry = (jnp.asarray(_table())[index >> 2] >> 2 * (index & 3) & 3).astype(jnp.uint64)
@@ -40,4 +40,4 @@ def divide(a: jax.Array, b: jax.Array, method: str, arithmetic: Arithmetic) -> j
     scale = jnp.where(jnp.abs(b) < FP32.smallest_normal, 2.0**24, 1.0)
     if method == "full":
         scale = jnp.where(jnp.abs(b) > 2.0**126, 0.25, scale)
-    return arithmetic.mul(arithmetic.mul(a, scale), _reciprocal(b * scale))
+    return arithmetic.mul(arithmetic.mul(a, scale), reciprocal(b * scale))

@@ -1,5 +1,6 @@
 """Load, operate and store under the settings' rounding mode. The rules are written with these."""
 
+import contextvars
 import functools
 from collections.abc import Callable
 from typing import Literal
@@ -14,14 +15,17 @@ from precisionlab.controls.planner import plan_for
 from precisionlab.controls.settings import Settings
 from precisionlab.floats.formats import as_format
 from precisionlab.floats.modes import Target
-from precisionlab.programs.device import tiles
+from precisionlab.programs.device import cuda_math, tiles
 from precisionlab.programs.device.arrays import Array
 from precisionlab.programs.device.elementary import round_ideal
+from precisionlab.programs.device.routines import ideal_function, own_function
 from precisionlab.pytorch.conditions import Conditions
 from precisionlab.pytorch.tensors import from_numpy, to_numpy
 
 Op = Literal["add", "mul", "div", "sqrt", "fma"]
 _IN_PYTORCH = {"add": torch.add, "mul": torch.mul, "div": torch.div}  # its `sqrt` may be an ulp off
+# Set while a fused kernel's steps run, where a sum goes in index order, and a product starts from its bias.
+is_one_chain = contextvars.ContextVar("is_one_chain", default=False)
 
 
 def register_dtype(dtype: torch.dtype) -> torch.dtype:
@@ -106,6 +110,31 @@ def ideal(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
     return function(x.double()).to(x.dtype)
 
 
+def elementary(conditions: Conditions, name: str, x: Tensor) -> Tensor:
+    """A function inside a formula: the GPU's own where we have that, and otherwise the ideal one."""
+    if x.dtype == torch.float32 and cuda_math.applies(conditions.asked):
+        conditions.note([own_function(name)])
+        return torch.from_numpy(cuda_math.evaluate(name, to_numpy(x)))
+    conditions.note([ideal_function(name)])
+    return ideal(getattr(torch, name), x)
+
+
 def fused(a: Tensor, b: Tensor, c: Tensor) -> Tensor:
     """a · b + c inside a formula, which a GPU's compiler makes one instruction."""
-    return torch.addcmul(c.double(), a.double(), b.double()).to(a.dtype)
+    total = torch.addcmul(c.double(), a.double(), b.double())
+    if a.dtype == torch.float32:
+        # A second rounding can go wrong only from a tie, and the last 28 bits of a tie are zero.
+        bits = total.view(torch.int64)
+        is_doubtful = bits << 36 == 0
+        if is_doubtful.any():
+            a_part, b_part, addend = (x.expand_as(total)[is_doubtful].double() for x in (a, b, c))
+            bits[is_doubtful] += _side(a_part * b_part, addend)
+    return total.to(a.dtype)
+
+
+def _side(first: Tensor, second: Tensor) -> Tensor:
+    """1 if their true sum is further from zero than their rounded sum, -1 if it is nearer, and 0 if equal."""
+    total = first + second
+    second_as_added = total - first
+    lost = (first - (total - second_as_added)) + (second - second_as_added)
+    return (lost.sign() * total.sign()).long()

@@ -13,13 +13,15 @@ from precisionlab.compute.execution import kernel_context
 from precisionlab.controls.keywords import Keywords
 from precisionlab.controls.settings import Settings, takes_fields
 from precisionlab.messages import progress_bar
+from precisionlab.programs.device.cublas import Shape
+from precisionlab.programs.device.supplied_orders import Orders
 from precisionlab.programs.report import containers
 from precisionlab.programs.report.record import Site
 from precisionlab.programs.report.report import Report, conclude, definition
 from precisionlab.programs.report.scopes import ModelScope
 from precisionlab.programs.request import Request, Sums, check_callable
 from precisionlab.pytorch import backends, torch_internals
-from precisionlab.pytorch.conditions import opening_settings
+from precisionlab.pytorch.conditions import opening_settings, supplied
 from precisionlab.pytorch.emulation import call
 from precisionlab.pytorch.module_dtypes import dtype_for
 from precisionlab.pytorch.sites import Sites
@@ -53,7 +55,11 @@ def _not_compared(leaves: list[Any], tape: Tape, site: Site) -> Iterator[str]:
 
 
 def report_on(
-    function: Callable[..., object], args: Sequence[Any], kwargs: Mapping[str, Any], request: Request
+    function: Callable[..., object],
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    request: Request,
+    orders: Mapping[Shape, Settings] | None = None,
 ) -> Report:
     sites = Sites(sys._getframe())
     given = [getattr(function, "__self__", function), *flatten((args, kwargs)).leaves]
@@ -64,7 +70,7 @@ def report_on(
     if not request.has_registry:
         settings = settings.replace(registry=backends.registry())
     with Watch(tape):
-        result = call(function, args, kwargs, request, tape)
+        result = call(function, args, kwargs, request, tape, orders)
     _, leaves, rebuild = flatten(result)
 
     # Cut loose from the graph, a result cannot lead a later backward pass into this record.
@@ -98,6 +104,7 @@ def blame(
     *,
     sums: Sums = "device",
     native: Iterable[str] = (),
+    orders: Orders | None = None,
     key: jax.Array | None = None,
     progress: bool = True,
     settings: Settings | None = None,
@@ -110,7 +117,7 @@ def blame(
 
     Args:
         function: A module, or a function of CPU tensors. It may call `backward`, and return the gradients.
-        sums, native, key: As for `pl.pytorch.emulate`.
+        sums, native, orders, key: As for `pl.pytorch.emulate`.
         progress: Whether a run of more than a few seconds shows its progress.
         settings: Used in place of the current ones. Any field of `pl.Settings`, as a keyword, goes on top.
             `fmt` casts the arguments, and the weights of each module that is called.
@@ -123,13 +130,16 @@ def blame(
     >>> report.error, report.rows[0].primitive
     (1.0, 'add')
     """
-    return blamed(function, Request.read(sums, native, key, progress, settings, fields))
+    return blamed(function, Request.read(sums, native, key, progress, settings, fields), orders)
 
 
-def blamed(function: Callable[..., object], request: Request) -> Callable[..., Report]:
+def blamed(
+    function: Callable[..., object], request: Request, orders: Orders | None = None
+) -> Callable[..., Report]:
     """What `blame` makes of a function, by either door."""
     check_callable(function)
     dtype_for(opening_settings(request).fmt)
+    measured = supplied(orders, request)
 
     def run(*args: object, **kwargs: object) -> Report:
         # A block around this call would emulate the reference too.
@@ -138,7 +148,7 @@ def blamed(function: Callable[..., object], request: Request) -> Callable[..., R
             np.errstate(all="ignore"),
             progress_bar("blame", request.progress),
         ):
-            return report_on(function, args, kwargs, request)
+            return report_on(function, args, kwargs, request, measured)
 
     return run
 

@@ -11,8 +11,10 @@ from precisionlab.controls.keywords import Keywords
 from precisionlab.controls.scope import decorate
 from precisionlab.controls.settings import Settings, takes_fields
 from precisionlab.messages import Function, progress_bar
+from precisionlab.programs.device.cublas import Shape
+from precisionlab.programs.device.supplied_orders import Orders
 from precisionlab.programs.request import Request, Sums
-from precisionlab.pytorch.conditions import Origin, opening_settings
+from precisionlab.pytorch.conditions import Origin, opening_settings, supplied
 from precisionlab.pytorch.mode import Emulation
 from precisionlab.pytorch.module_dtypes import call_in, dtype_for
 from precisionlab.pytorch.overrides import emulating
@@ -30,6 +32,7 @@ def emulate(
     *,
     sums: Sums = "device",
     native: Iterable[str] = (),
+    orders: Orders | None = None,
     key: jax.Array | None = None,
     progress: bool = False,
     settings: Settings | None = None,
@@ -38,13 +41,14 @@ def emulate(
     """Run the block's PyTorch code, on CPU tensors, as the device would: backward pass and autocast included.
 
     Every operator follows the device and the rounding mode, under the real `torch.backends` unless you give a
-    `registry`. **Elementary functions are ideal, and factorisations are this machine's own.** A block belongs
-    to its task or generator, and covers the threads that it starts and the work that it gives to a pool.
+    `registry`. **The bits are the GPU's only as far as they were recorded**, and `blame` says how far.
+    A block belongs to its task or generator, and covers the threads that it starts and its work in a pool.
 
     Args:
         sums: With "native", a product's operands are rounded as on the device, and this machine adds them up
             in fp32. That is several times quicker, and keeps the error's size but fewer of its bits.
         native: Operators, by name, that may run in this machine's own arithmetic.
+        orders: What `pl.probe_products` measured, or its file. Products of those shapes are added so.
         key: A JAX random key, which only stochastic rounding needs.
         progress: Whether a block of more than a few seconds shows its progress, beside what it prints itself.
         settings: Used in place of the current ones. Any field of `pl.Settings`, as a keyword, goes on top.
@@ -59,11 +63,12 @@ def emulate(
     """
     request = Request.read(sums, native, key, progress, settings, fields)
     opening_settings(request)  # refuses a bad request here, and not at the `with`
+    measured = supplied(orders, request)
 
     def block() -> Generator[Settings]:
         with (
             progress_bar("emulate", progress),
-            emulating(Origin(request, opening_settings(request))) as inside,
+            emulating(Origin(request, opening_settings(request), orders=measured)) as inside,
         ):
             yield inside
 
@@ -76,11 +81,12 @@ def call(
     kwargs: Mapping[str, object],
     request: Request,
     mode: Emulation | None = None,
+    orders: Mapping[Shape, Settings] | None = None,
 ) -> Any:
     """One call has arguments and weights to cast, and so can honour `fmt`."""
     settings = opening_settings(request)
     dtype = dtype_for(settings.fmt)
-    with emulating(Origin(request, settings.replace(fmt=None)), mode):
+    with emulating(Origin(request, settings.replace(fmt=None), orders=orders or {}), mode):
         return call_in(dtype, function, args, kwargs) if dtype else function(*args, **kwargs)
 
 

@@ -44,6 +44,8 @@ def _is_recomputing() -> bool:
 
 
 class Emulation(torch_internals.TorchDispatchMode):
+    composites = table.COMPOSITES
+
     def __init__(
         self,
         parent: "Emulation | None" = None,
@@ -115,6 +117,8 @@ class Emulation(torch_internals.TorchDispatchMode):
     def asking(self, block: Origin) -> Iterator[Settings]:
         if block.request.has_registry or any(each.has_registry for each in self.blocks):
             block = block._replace(has_registry=True)
+        if self.blocks:
+            block = block._replace(orders={**self.blocks[-1].orders, **block.orders})
         with using(block.settings) as settings:
             scope = in_force()[-1]
             self._open[scope] = block
@@ -196,9 +200,9 @@ class Emulation(torch_internals.TorchDispatchMode):
     def run_composite(self, operator: Operator, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """Run a fused operation as plain ones, which come through this mode."""
         origin = self.origin(operator.name)
-        with self.inside(operator.name), self.asking(origin):
+        with self.inside(operator.name), self.asking(origin._replace(is_fused=True)):
             if not origin.is_native and all(x.is_cpu for x in tensors_in(args)):
-                result = table.COMPOSITES[operator.overload](self.conditions(origin), *args, **kwargs)
+                result = self.composites[operator.overload](self.conditions(origin), *args, **kwargs)
                 if result is not NotImplemented:
                     return result
             return operator.decompose(*args, **kwargs)

@@ -219,3 +219,14 @@ def uncompiled(module: torch.nn.Module) -> torch.nn.Module:
 def has_own_dispatch(kind: type[Tensor]) -> bool:
     """Whether a subclass rewrites operations. A `Parameter` does not, though a mode may be told of it."""
     return kind.__torch_dispatch__ is not _part("_C._disabled_torch_dispatch_impl")
+
+
+def prefers_cudnn_attention() -> bool:
+    """Whether a Hopper GPU tries cuDNN's attention first. `sdpa_kernel` can set an order, but not read it."""
+    cuda = torch.backends.cuda
+    if not cuda.cudnn_sdp_enabled() or torch.are_deterministic_algorithms_enabled():
+        return False
+    order = [torch.nn.attention.SDPBackend(each).name for each in _part("_C._get_sdp_priority_order")()]
+    # That is the order of a new process, which a GPU changes at its first call.
+    is_untouched = order[:4] == ["FLASH_ATTENTION", "EFFICIENT_ATTENTION", "MATH", "CUDNN_ATTENTION"]
+    return is_untouched or order[0] == "CUDNN_ATTENTION"

@@ -1,7 +1,7 @@
 """A vendor's factorisations and FFTs. Their order of operations is secret, so this machine's own stand in.
 
 In the same dtype most err about as much as a GPU's. docs/programs.md has the measurements.
-Its elementary functions are secret too, and ideal ones stand in for those.
+Ideal functions stand in for the elementary ones that `cuda_math` lacks.
 """
 
 from typing import Any, Literal
@@ -21,8 +21,12 @@ def stand_in_for(name: str, caveat: str = "") -> Choice:
 
 
 def ideal_function(name: str) -> Choice:
-    """For `exp`, `pow` and the like. Each device has approximations of its own, and none is modelled."""
+    """For `pow` and the like. Each device has approximations of its own."""
     return Choice(f"`{name}`", _IDEAL, "assumed")
+
+
+def own_function(name: str) -> Choice:
+    return Choice(f"`{name}`", "the GPU's own approximation, bit for bit", "recorded")
 
 
 def is_ideal_function(text: str) -> bool:

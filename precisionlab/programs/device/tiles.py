@@ -29,8 +29,10 @@ from precisionlab.hardware.unit import MatrixUnit
 from precisionlab.programs.device.arrays import Array, carry
 
 Place = tuple[int, int, int]  # of a tile: its matrix, and its first row and column
+TileShape = tuple[int, int, int]  # its terms, rows and columns
 
 _ENTRIES = 4096  # in one call of a kernel that treats each entry alone
+_MANY_ENTRIES = 2**16  # these cost a second compilation, and a call's own time no longer counts
 _TILE = 32
 _LARGE_TILE = 256
 _WIDE_TILE = 1024
@@ -43,13 +45,16 @@ _convert = small_kernel(convert)
 _IN_NUMPY = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide, "sqrt": np.sqrt}
 
 
-def entry_by_entry(kernel: Callable[..., Any], *inputs: Array, **options: object) -> Any:
-    """Call a jitted kernel that treats each entry alone."""
+def entry_by_entry(
+    kernel: Callable[..., Any], *inputs: Array, is_hurried: bool = False, **options: object
+) -> Any:
+    """Call a jitted kernel that treats each entry alone. If it `is_hurried`, large arrays get large tiles."""
     if is_traced(inputs) or options.get("key") is not None:
         return carry(kernel(*inputs, **options))
     shape = np.broadcast_shapes(*(x.shape for x in inputs))
     size = math.prod(shape)
-    tiles = [np.zeros((max(-(-size // _ENTRIES), 1), _ENTRIES), x.dtype) for x in inputs]
+    length = _MANY_ENTRIES if is_hurried and size > _MANY_ENTRIES // 2 else _ENTRIES
+    tiles = [np.zeros((max(-(-size // length), 1), length), x.dtype) for x in inputs]
     for tile, x in zip(tiles, inputs, strict=True):
         tile.reshape(-1)[:size].reshape(shape)[...] = x
     with outside_traces():
@@ -112,8 +117,9 @@ def add_stretches(
     shape: tuple[int, ...],
     recipe: Recipe,
     are_rounded: bool = False,
+    start: np.ndarray | None = None,
 ) -> np.ndarray:
-    """One sum from zero, by a kernel for `shape`. Each call takes up the total of the last.
+    """One sum from zero or from `start`, by a kernel for `shape`. Each call takes up the last one's total.
 
     `shape` is (terms, ..., rows, columns), and its terms must be whole blocks of the unit. A stretch is a's
     (terms, ..., rows) and b's (terms, ..., columns), or less, and the result has the padding of both.
@@ -127,7 +133,7 @@ def add_stretches(
         operand_fmt=recipe.operand.fmt,
         result=recipe.result,
     )
-    total = np.zeros(shape[1:], recipe.result.fmt.carrier)
+    total = np.zeros(shape[1:], recipe.result.fmt.carrier) if start is None else _padded(start, shape[1:], 0)
     for a, b in stretches:
         # A padded product must be the zero that leaves the sign of a zero total alone.
         left = _padded(a, (*leading, rows), recipe.result.rounding.neutral_zero)
@@ -135,11 +141,13 @@ def add_stretches(
     return np.asarray(total)
 
 
-def _tile(a: np.ndarray, b: np.ndarray, shape: tuple[int, int, int], recipe: Recipe) -> np.ndarray:
+def _tile(
+    a: np.ndarray, b: np.ndarray, start: np.ndarray | None, shape: TileShape, recipe: Recipe
+) -> np.ndarray:
     """a @ b, by a kernel for so many terms, rows and columns."""
     length, height, width = shape
-    if _may_stretch(recipe):
-        return add_stretches(in_stretches(a.T, b, length), shape, recipe)
+    if may_stretch(recipe):
+        return add_stretches(in_stretches(a.T, b, length), shape, recipe, start=start)
     left = _padded(a, (height, length), recipe.result.rounding.neutral_zero)
     return np.asarray(matmul_kernel(left, _padded(b, (length, width), 0), None, recipe=recipe))
 
@@ -149,7 +157,8 @@ def _may_lengthen(recipe: Recipe) -> bool:
     return recipe.chunk is None and recipe.order is None and recipe.passes == 1
 
 
-def _may_stretch(recipe: Recipe) -> bool:
+def may_stretch(recipe: Recipe) -> bool:
+    """Whether a sum can be taken up from a total so far."""
     return _may_lengthen(recipe) and recipe.unit.block > 1  # a chain's shortcut must start from zero
 
 
@@ -167,27 +176,36 @@ def _on_all_cores(work: Callable[[Place], None], places: list[Place]) -> None:
         list(pool.map(run, places[1:]))
 
 
-def tile_by_tile(a: Array, b: Array, key: jax.Array | None, recipe: Recipe) -> Any:
-    """a @ b, for shapes (batch, rows, depth) and (batch, depth, columns)."""
+def _tile_for(batch: int, rows: int, depth: int, columns: int, recipe: Recipe) -> tuple[TileShape, bool]:
+    """A tile for the whole of each sum, and whether the product is large enough to get one of its own."""
+    length = max(_SHORTEST_DEPTH, _power_of_two(depth)) if _may_lengthen(recipe) else depth
+    if batch * (rows + -rows % _TILE) * length * (columns + -columns % _TILE) <= _MOST_TILED_WORK:
+        # A matrix unit is quick enough for one tile to serve small products and a model's wide ones.
+        return (length, _TILE // 2, _LARGE_TILE) if may_stretch(recipe) else (length, _TILE, _TILE), False
+    height, width = (min(_power_of_two(size), _LARGE_TILE) for size in (rows, columns))
+    if height <= _TILE and columns > _LARGE_TILE and not may_stretch(recipe):
+        # On so few rows a chain costs less than its call. So it gets wide tiles, of about equal width.
+        width = math.ceil(columns / math.ceil(columns / _WIDE_TILE) / _LARGE_TILE) * _LARGE_TILE
+    return (depth, height, width), True
+
+
+def tile_by_tile(
+    a: Array, b: Array, key: jax.Array | None, recipe: Recipe, start: np.ndarray | None = None
+) -> Any:
+    """a @ b, for shapes (batch, rows, depth) and (batch, depth, columns).
+
+    On known values, a recipe that `may_stretch` can `start` each sum from a given one.
+    """
     batch, rows, depth = a.shape
     columns = b.shape[2]
-    if recipe.scaling:  # a scale may depend on any part of its operand
-        return carry(matmul_kernel(a, b, key if recipe.is_stochastic else None, recipe=recipe))
-    # A matrix unit is quick enough for one tile to serve small products and a model's wide ones.
-    height, width = (_TILE // 2, _LARGE_TILE) if _may_stretch(recipe) else (_TILE, _TILE)
-    length = max(_SHORTEST_DEPTH, _power_of_two(depth)) if _may_lengthen(recipe) else depth
-    is_large = batch * (rows + -rows % _TILE) * length * (columns + -columns % _TILE) > _MOST_TILED_WORK
-    if is_large:
-        height, width = (min(_power_of_two(size), _LARGE_TILE) for size in (rows, columns))
-        length = depth
-        if height <= _TILE and columns > _LARGE_TILE and not _may_stretch(recipe):
-            # On so few rows a chain costs less than its call. So it gets wide tiles, of about equal width.
-            width = math.ceil(columns / math.ceil(columns / _WIDE_TILE) / _LARGE_TILE) * _LARGE_TILE
+    (length, height, width), is_large = _tile_for(batch, rows, depth, columns, recipe)
     # Many tiny products are quicker in one call than in one each.
-    if is_traced((a, b)) or recipe.is_stochastic or height * width < _TILE**2 or length < _TILE < batch:
+    is_tiny = start is None and (height * width < _TILE**2 or length < _TILE < batch)
+    # A scale may depend on any part of its operand.
+    if is_traced((a, b)) or recipe.is_stochastic or recipe.scaling or is_tiny:
         return carry(matmul_kernel(a, b, key if recipe.is_stochastic else None, recipe=recipe))
 
-    if _may_stretch(recipe):
+    if may_stretch(recipe):
         length = _LONG_STRETCH if is_large and depth % _LONG_STRETCH == 0 else _SHORTEST_DEPTH
     if is_large:  # however small one tile is, they repay a quicker kernel together
         recipe = dataclasses.replace(recipe, unit=recipe.unit.repeated(_MOST_TILED_WORK))
@@ -196,9 +214,13 @@ def tile_by_tile(a: Array, b: Array, key: jax.Array | None, recipe: Recipe) -> A
 
     def fill(place: Place) -> None:
         n, i, j = place
+        where = np.s_[n, i : i + height, j : j + width]
+        so_far = None if start is None else start[where]
         with outside_traces():
-            tile = _tile(a[n, i : i + height], b[n, :, j : j + width], (length, height, width), recipe)
-        result[n, i : i + height, j : j + width] = tile[: rows - i, : columns - j]
+            tile = _tile(
+                a[n, i : i + height], b[n, :, j : j + width], so_far, (length, height, width), recipe
+            )
+        result[where] = tile[: rows - i, : columns - j]
 
     places = list(itertools.product(range(batch), range(0, rows, height), range(0, columns, width)))
     if is_large:

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING
 
 from precisionlab.locations import Location
 from precisionlab.messages import text_table
-from precisionlab.programs.device.routines import is_ideal_function
 from precisionlab.programs.report.flags import Finding
 
 if TYPE_CHECKING:
@@ -20,6 +19,8 @@ if TYPE_CHECKING:
 
 _MOST_ROWS = 12
 _MOST_SCOPES = 5
+_MOST_NAMES = 8  # of the operations to which one rule applied
+_MOST_PLACES = 3
 # A framework's function can run to hundreds of lines, nearly all of them beside the point.
 _MOST_LINES_UNFOLDED = 25
 _PAGE = """<!doctype html>
@@ -94,20 +95,21 @@ def table(rows: Sequence["Row"], most: int = _MOST_ROWS) -> list[str]:
     return lines
 
 
-def _rules(report: "Report") -> list[str]:
-    def where(places: tuple[str, ...]) -> str:
-        first = ", ".join(places[:3])
-        return f"{first} and {len(places) - 3} more" if len(places) > 3 else first
+def _first_of(items: Sequence[str], most: int) -> str:
+    first = ", ".join(items[:most])
+    return f"{first} and {len(items) - most} more" if len(items) > most else first
 
-    # A model calls many elementary functions, and one sentence holds for all.
+
+def _rules(report: "Report") -> list[str]:
+    # A model has many functions, and many shapes of product, for which one sentence holds.
     alike = collections.defaultdict(list)
     for rule in report.rules:
-        alike[None if is_ideal_function(rule.text) else rule].append(rule)
+        alike[rule.text, rule.evidence].append(rule)
     lines = []
-    for rules in alike.values():
-        names = ", ".join(rule.name for rule in rules)
+    for (text, evidence), rules in alike.items():
+        names = _first_of([rule.name for rule in rules], _MOST_NAMES)
         places = dict.fromkeys(place for rule in rules for place in rule.places)
-        lines.append(f"{names} at {where(tuple(places))}: {rules[0].text} [{rules[0].evidence}]")
+        lines.append(f"{names} at {_first_of(list(places), _MOST_PLACES)}: {text} [{evidence}]")
     return lines
 
 

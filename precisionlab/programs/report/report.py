@@ -17,6 +17,7 @@ from precisionlab.controls.settings import Settings
 from precisionlab.hardware.devices import Evidence
 from precisionlab.locations import UNKNOWN, Location
 from precisionlab.messages import advance
+from precisionlab.programs.device import cublas
 from precisionlab.programs.device.arrays import is_inexact
 from precisionlab.programs.report import outcome, render
 from precisionlab.programs.report.attribution import apportion
@@ -151,6 +152,11 @@ class Report:
             for row, is_named in without_signs(self.pieces)
         )
         return gather(cut, lambda piece: piece.row.scope)
+
+    @property
+    def unrecorded(self) -> tuple[str, ...]:
+        """A PyTorch program's products whose order of additions is not known, for `pl.probe_products`."""
+        return tuple(rule.name.strip("`") for rule in self.rules if rule.text == cublas.UNRECORDED)
 
     @property
     def headline(self) -> str:

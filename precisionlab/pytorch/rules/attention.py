@@ -1,7 +1,8 @@
 """`scaled_dot_product_attention`, as the fused kernels of a GPU compute it.
 
 The scores stay in fp32. The weights are rounded for the second product while they are still unnormalised,
-and a reciprocal normalises last. A real kernel takes the keys in blocks, which moves bits but not the error.
+and a reciprocal normalises last. That gives the size of any such kernel's error. For the bits of PyTorch's
+default on Hopper, `cudnn_attention` also takes the keys in its blocks.
 """
 
 import math
@@ -11,10 +12,22 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from precisionlab.controls.planner import plan_for
 from precisionlab.controls.scope import using
-from precisionlab.programs.device.habits import Work
+from precisionlab.hardware.devices import DEVICES
+from precisionlab.programs.device.habits import Choice, Work
+from precisionlab.programs.device.tiles import may_stretch
+from precisionlab.pytorch import torch_internals
 from precisionlab.pytorch.conditions import Conditions
+from precisionlab.pytorch.rules import cudnn_attention
 from precisionlab.pytorch.tensors import HALVES, format_of, wide
+
+_CUDNN = Choice("attention", "as cuDNN runs it, with an online softmax over blocks of keys", "recorded")
+_WIDEST_HEAD = 256
+
+
+def _only_the_size(why: str) -> Choice:
+    return Choice("attention", f"only the size of its error is modelled, since {why}", "assumed")
 
 
 def _is_fused(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, is_grouped: bool) -> bool:
@@ -32,6 +45,34 @@ def _is_fused(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, is
     return query.dtype in HALVES and is_allowed and (has_own_heads or shares_heads)
 
 
+def _suits_cudnn(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> bool:
+    if mask is not None:
+        is_plain = mask.dtype in (torch.bool, query.dtype) and not mask.requires_grad
+        if not (is_plain and mask.ndim in (2, 4) and mask.stride(-1) == 1):
+            return False
+    fits = all(
+        x.shape[3] % 8 == 0 and x.shape[3] <= _WIDEST_HEAD and x.stride(3) == 1 for x in (query, key, value)
+    )
+    return fits and query.dtype in HALVES and key.shape[2] > 1 and torch_internals.prefers_cudnn_attention()
+
+
+def _kernel_for(
+    conditions: Conditions, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None
+) -> cudnn_attention.Kernel | str:
+    """The one of cuDNN's that runs, or why its bits are not known."""
+    settings = conditions.settings
+    if DEVICES[settings.device].architecture != "Hopper":
+        return "this device's kernels were not recorded"
+    if not _suits_cudnn(query, key, value, mask):
+        return "it does not go to cuDNN's backend, in a form that was recorded"
+    recipe = plan_for("matmul", settings.replace(fmt=format_of(query))).recipe
+    is_changed = conditions.has_demands or settings.precision not in (None, "ieee") or not may_stretch(recipe)
+    if is_changed or conditions.origin.request.sums == "native":
+        return "the settings change the kernel's arithmetic"
+    kernel = cudnn_attention.kernel_for(math.prod(query.shape[:2]), query.shape[2], key.shape[2])
+    return kernel or "cuDNN's kernel for one query and so many keys was not recorded"
+
+
 def _weights(scores: Tensor, mask: Tensor | None, is_causal: bool) -> Tensor:
     if is_causal:
         mask = torch.ones(scores.shape[-2:], dtype=torch.bool).tril()
@@ -41,6 +82,21 @@ def _weights(scores: Tensor, mask: Tensor | None, is_causal: bool) -> Tensor:
     halves = scores * (math.log2(math.e) / 2)
     largest = halves.detach().amax(-1, keepdim=True).nan_to_num(neginf=0)  # a row with no key gets no weights
     return (2 * (halves - largest)).exp2()
+
+
+def _at_once(
+    queries: Tensor,
+    keys: Tensor,
+    values: Tensor,
+    mask: Tensor | None,
+    is_causal: bool,
+    scale: float,
+    dropout: float,
+) -> Tensor:
+    weights = _weights(queries @ keys.mT * scale, mask, is_causal)
+    # The exact sum lies nearest to that of every order.
+    sums = weights.sum(-1, keepdim=True, dtype=torch.float64).float()
+    return functional.dropout(weights, dropout) @ values * (sums + (sums == 0)).reciprocal()
 
 
 def attention(
@@ -54,9 +110,12 @@ def attention(
     *,
     scale: float | None = None,
     enable_gqa: bool = False,
+    of_any_kernel: bool = False,
 ) -> Tensor:
+    """With `of_any_kernel`, it takes only the steps that all fused kernels share."""
     if (is_causal and attn_mask is not None) or not _is_fused(query, key, value, attn_mask, enable_gqa):
         # On a GPU too, this is the plain formula, in fp32 and under the registry.
+        conditions.note([_only_the_size("it runs as the plain formula")])
         with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
             return torch.ops.aten.scaled_dot_product_attention.default.decompose(
                 query, key, value, attn_mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa
@@ -70,12 +129,17 @@ def attention(
         precision = habit.fields.get("precision", precision)
     queries = wide(query)
     keys, values = (wide(x).repeat_interleave(query.shape[1] // x.shape[1], 1) for x in (key, value))
+    scale = query.shape[3] ** -0.5 if scale is None else scale
+    kernel = (
+        "its dropout is drawn here" if dropout_p else _kernel_for(conditions, query, key, value, attn_mask)
+    )
+    conditions.note([_only_the_size(kernel) if isinstance(kernel, str) else _CUDNN])
     with using(precision=precision):
-        scores = queries @ keys.mT * (query.shape[3] ** -0.5 if scale is None else scale)
-        weights = _weights(scores, attn_mask, is_causal)
-        # We do not know the kernel's order of additions, and the exact sum lies nearest to them all.
-        sums = weights.sum(-1, keepdim=True, dtype=torch.float64).float()
-        mixed = functional.dropout(weights, dropout_p) @ values * (sums + (sums == 0)).reciprocal()
+        if of_any_kernel or isinstance(kernel, str):
+            mixed = _at_once(queries, keys, values, attn_mask, is_causal, scale, dropout_p)
+        else:
+            bias = cudnn_attention.as_bias(attn_mask, query.dtype)
+            mixed = cudnn_attention.attend(kernel, queries, keys, values, bias, is_causal, scale)
     # The result is laid out as the query is, and models go on to `.view` it.
     if query.stride(1) < query.stride(2):
         return mixed.transpose(1, 2).contiguous().to(query.dtype).transpose(1, 2)

@@ -10,7 +10,7 @@ from torch import Tensor
 from precisionlab.floats.formats import as_format
 from precisionlab.programs.device.habits import Choice, Work
 from precisionlab.programs.device.routines import ideal_function
-from precisionlab.pytorch.arithmetic import fused, loaded, operate, register_dtype
+from precisionlab.pytorch.arithmetic import elementary, fused, loaded, operate, register_dtype
 from precisionlab.pytorch.conditions import Conditions
 from precisionlab.pytorch.rules import contraction
 from precisionlab.pytorch.tensors import HALVES
@@ -147,6 +147,8 @@ def power(conditions: Conditions, base: Number, exponent: Number) -> Tensor:
         return NotImplemented
     if exponent == 3:
         return base * base * base
+    if exponent == -0.5:
+        return elementary(conditions, "rsqrt", base.float())
     if base.dtype not in HALVES:
         return NotImplemented
     conditions.note([ideal_function("pow")])

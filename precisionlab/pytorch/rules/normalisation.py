@@ -7,9 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from precisionlab.pytorch.arithmetic import fused, ideal, loaded, stored
+from precisionlab.pytorch.arithmetic import elementary, fused, ideal, loaded, stored
 from precisionlab.pytorch.conditions import Conditions
-from precisionlab.pytorch.rules import threads
+from precisionlab.pytorch.operators import tensors_in
+from precisionlab.pytorch.rules import rowwise, threads
 from precisionlab.pytorch.rules.reductions import moments
 from precisionlab.pytorch.tensors import HALVES
 
@@ -18,26 +19,36 @@ _MOST_THREADS = 1024  # in a block
 _MOST_SHARED_COLUMNS = 64  # with more entries after its axis, a softmax gets one thread for each sum
 
 
-def _softmax_total(terms: Tensor, dim: int) -> Tensor:
+def _softmax_total(terms: Tensor, dim: int, source: Tensor | None = None) -> Tensor:
+    """`source` is the tensor that a forward kernel reads."""
     columns = math.prod(terms.shape[dim % max(terms.ndim, 1) + 1 :])
-    if columns == 1:
+    if columns == 1 and (source is None or not terms.ndim):
         return threads.reduce(terms, [dim])
+    if columns == 1 and source is not None:
+        totals = rowwise.softmax_totals(terms.reshape(-1, terms.shape[dim]), source)
+        return totals.view_as(terms.narrow(dim, 0, 1))
     length = terms.shape[dim]
     is_shared = columns <= _MOST_SHARED_COLUMNS <= length
     lanes = threads.floor_to_power_of_two(min(_MOST_THREADS // columns, length)) if is_shared else 1
     return threads.in_lanes(terms.movedim(dim, -1), lanes).unsqueeze(dim)
 
 
+def _softmax_parts(conditions: Conditions, x: Tensor, dim: int) -> tuple[Tensor, Tensor, Tensor]:
+    """The entries less the largest, their exponentials, and the totals of those."""
+    values = loaded(conditions, x)
+    shifted = values - values.amax(dim, keepdim=True)
+    powers = elementary(conditions, "exp", shifted)
+    return shifted, powers, _softmax_total(powers, dim, x)
+
+
 def softmax(conditions: Conditions, x: Tensor, dim: int, *_: object) -> Tensor:
-    x = loaded(conditions, x)
-    powers = ideal(torch.exp, x - x.amax(dim, keepdim=True))
-    return powers / _softmax_total(powers, dim)
+    _shifted, powers, totals = _softmax_parts(conditions, x, dim)
+    return powers / totals
 
 
 def log_softmax(conditions: Conditions, x: Tensor, dim: int, *_: object) -> Tensor:
-    x = loaded(conditions, x)
-    shifted = x - x.amax(dim, keepdim=True)
-    return shifted - ideal(torch.log, _softmax_total(ideal(torch.exp, shifted), dim))
+    shifted, _powers, totals = _softmax_parts(conditions, x, dim)
+    return shifted - elementary(conditions, "log", totals)
 
 
 def softmax_gradient(conditions: Conditions, outer: Tensor, result: Tensor, dim: int, *_: object) -> Tensor:
@@ -51,7 +62,9 @@ def log_softmax_gradient(
     conditions: Conditions, outer: Tensor, result: Tensor, dim: int, *_: object
 ) -> Tensor:
     terms = loaded(conditions, outer)
-    return fused(-ideal(torch.exp, loaded(conditions, result)), _softmax_total(terms, dim), terms)
+    return fused(
+        -elementary(conditions, "exp", loaded(conditions, result)), _softmax_total(terms, dim), terms
+    )
 
 
 def _along(conditions: Conditions, x: Tensor | None, shape: Sequence[int], default: float) -> Tensor:
@@ -59,8 +72,8 @@ def _along(conditions: Conditions, x: Tensor | None, shape: Sequence[int], defau
     return torch.tensor(default, dtype=torch.float32) if x is None else loaded(conditions, x).reshape(shape)
 
 
-def _inverse_deviation(variance: Tensor, epsilon: float) -> Tensor:
-    return ideal(torch.rsqrt, variance + epsilon)
+def _inverse_deviation(conditions: Conditions, variance: Tensor, epsilon: float) -> Tensor:
+    return elementary(conditions, "rsqrt", variance + epsilon)
 
 
 def layer_norm(
@@ -73,14 +86,15 @@ def layer_norm(
 ) -> list[Tensor]:
     if not x.numel():
         return NotImplemented
-    x = loaded(conditions, x)
-    variance, mean = moments(x, range(-len(shape), 0))
-    scale = _inverse_deviation(variance, epsilon)
-    return [
-        fused((x - mean) * scale, _along(conditions, weight, shape, 1), _along(conditions, bias, shape, 0)),
-        mean,
-        scale,
-    ]
+    rows = loaded(conditions, x).reshape(-1, math.prod(shape))
+    if conditions.has_mode:
+        variance, mean = moments(rows, [1])
+    else:
+        variance, mean = rowwise.layer_norm_moments(rows, tensors_in([x, weight, bias]))
+    scale = _inverse_deviation(conditions, variance, epsilon)
+    # A missing bias is -0, which leaves the sign of every zero alone.
+    offset = _along(conditions, bias, [-1], -0.0)
+    return [fused((rows - mean) * scale, _along(conditions, weight, [-1], 1), offset), mean, scale]
 
 
 def _by_channel(x: Tensor) -> tuple[list[int], list[int]]:
@@ -113,7 +127,7 @@ def batch_norm(
                 updated.append(new.flatten() * momentum + loaded(conditions, old) * (1 - momentum))
     else:
         mean, variance = (_along(conditions, each, shape, 0) for each in (running_mean, running_variance))
-    scale = _inverse_deviation(variance, epsilon)
+    scale = _inverse_deviation(conditions, variance, epsilon)
     result = fused(
         (x - mean) * _along(conditions, weight, shape, 1), scale, _along(conditions, bias, shape, 0)
     )
@@ -129,7 +143,7 @@ def group_norm(
         return NotImplemented
     values = loaded(conditions, x).reshape(count, groups, -1, pixels)
     variance, mean = moments(values, [2, 3])
-    statistics = mean, _inverse_deviation(variance, epsilon)
+    statistics = mean, _inverse_deviation(conditions, variance, epsilon)
     mean, scale = (loaded(conditions, stored(conditions, each, x.dtype)) for each in statistics)
     slope = scale * _along(conditions, weight, (groups, -1, 1), 1)
     return [
@@ -226,7 +240,7 @@ def batch_norm_gradients(
     mean, spread = (
         _along(conditions, each, shape, 0) for each in (statistics[2:] if is_training else statistics[:2])
     )
-    scale = spread if is_training else _inverse_deviation(spread, epsilon)
+    scale = spread if is_training else _inverse_deviation(conditions, spread, epsilon)
     centred = loaded(conditions, x) - mean
     outer = loaded(conditions, outer)
     weights = _along(conditions, weight, shape, 1)

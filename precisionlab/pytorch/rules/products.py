@@ -14,11 +14,13 @@ from precisionlab.floats.modes import Target
 from precisionlab.floats.rounding import convert
 from precisionlab.programs.device import library_products
 from precisionlab.programs.device.habits import Work
-from precisionlab.programs.device.tiles import rounded
-from precisionlab.pytorch.arithmetic import operate, stored
+from precisionlab.programs.device.tiles import rounded, tile_by_tile
+from precisionlab.pytorch.arithmetic import is_one_chain, operate, stored
 from precisionlab.pytorch.conditions import Conditions
-from precisionlab.pytorch.rules import entrywise
+from precisionlab.pytorch.rules import entrywise, known_orders
 from precisionlab.pytorch.tensors import format_of, from_numpy, to_numpy, wide
+
+Op = Literal["matmul", "conv"]
 
 _WORTH_A_KERNEL = 2**17  # entries, from which an operand repays a compilation for its own size
 _convert = small_kernel(convert)
@@ -44,8 +46,19 @@ def _natively(conditions: Conditions, product: library_products.Product, a: Tens
     return a @ b
 
 
+def _planned(conditions: Conditions, a: Tensor, b: Tensor, op: Op, **traits: Any) -> library_products.Product:
+    batch, rows, depth = a.shape
+    columns = b.shape[2]
+    settings = conditions.settings
+    library_products.check_size(batch, rows, depth, columns, settings)
+    fmt = common_format(format_of(a), format_of(b))
+    is_demanded = settings.precision not in (None, "ieee")
+    work = Work(op, fmt, fmt, depth, rows, columns, batch, is_demanded=is_demanded)._replace(**traits)
+    return library_products.plan_product(work, settings)
+
+
 def multiply(
-    conditions: Conditions, a: Tensor, b: Tensor, op: Literal["matmul", "conv"] = "matmul", **traits: Any
+    conditions: Conditions, a: Tensor, b: Tensor, op: Op = "matmul", has_bias: bool = False, **traits: Any
 ) -> Tensor:
     """a @ b, for shapes (batch, rows, depth) and (batch, depth, columns), before its last rounding."""
     if a.is_complex():  # one real product, twice as deep, for each part
@@ -53,22 +66,26 @@ def multiply(
         right = torch.cat([b.real, b.imag], 1)
         parts = torch.cat([a.real, -a.imag], 2), torch.cat([a.imag, a.real], 2)
         return torch.complex(*(multiply(conditions, left, right) for left in parts))
-    batch, rows, depth = a.shape
-    columns = b.shape[2]
-    settings = conditions.settings
     if not (a.numel() and b.numel()):
-        return wide(a.new_zeros(batch, rows, columns))
-    library_products.check_size(batch, rows, depth, columns, settings)
-    fmt = common_format(format_of(a), format_of(b))
-    is_demanded = settings.precision not in (None, "ieee")
-    work = Work(op, fmt, fmt, depth, rows, columns, batch, is_demanded=is_demanded)._replace(**traits)
-    product = library_products.plan_product(work, settings)
+        return wide(a.new_zeros(*a.shape[:2], b.shape[2]))
+    product = _planned(conditions, a, b, op, **traits)
     sums = conditions.origin.request.sums
-    conditions.note(product.choices(sums))
     with kernel_context():
         if product.has_native_sums(sums):
+            conditions.note(product.choices(sums))
             return _natively(conditions, product, a, b)
-        return from_numpy(library_products.multiply(product, to_numpy(a), to_numpy(b), conditions.draw_key()))
+        total = known_orders.multiply(conditions, product, a, b, has_bias)
+        if total is None:
+            conditions.note(product.choices(sums))
+            total = library_products.multiply(product, to_numpy(a), to_numpy(b), conditions.draw_key())
+    return from_numpy(total)
+
+
+def _onto(conditions: Conditions, start: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    """start + a @ b, where the matrix unit takes `start` as its sum so far."""
+    recipe = _planned(conditions, a, b, "matmul").plan.recipe
+    with kernel_context():
+        return from_numpy(tile_by_tile(to_numpy(a), to_numpy(b), None, recipe, to_numpy(start)))
 
 
 def _is_valid(a: Tensor, b: Tensor) -> bool:
@@ -135,8 +152,14 @@ def added_product(
         x not in (1, y) for x, y in zip(bias.shape[::-1], shape[::-1], strict=False)
     ):
         return NotImplemented
+    if is_one_chain.get():
+        return _finished(conditions, _onto(conditions, bias, a, b), a.dtype)
     # What is scaled by zero is not read, so its NaNs do not count.
-    total = _scaled(conditions, _of_any_rank(conditions, a, b), alpha) if alpha else wide(a.new_zeros(shape))
+    total = wide(a.new_zeros(shape))
+    if alpha:
+        # Only a plain row goes to the kernels that add a bias themselves.
+        has_bias = bias.shape == shape[1:] and a.ndim == 2 and beta == 1
+        total = _scaled(conditions, _of_any_rank(conditions, a, b, has_bias=has_bias), alpha)
     return _finished(
         conditions, _with_bias(conditions, total, bias, beta) if beta else total, out_dtype or a.dtype
     )

@@ -10,10 +10,10 @@ from torch import Tensor
 
 from precisionlab.compute import products
 from precisionlab.programs.device.habits import Work
-from precisionlab.pytorch.arithmetic import ideal, loaded, operate, register_dtype, stored
+from precisionlab.pytorch.arithmetic import ideal, is_one_chain, loaded, operate, register_dtype, stored
 from precisionlab.pytorch.conditions import Conditions
 from precisionlab.pytorch.rules import atomics, threads
-from precisionlab.pytorch.tensors import format_of, from_numpy, is_inexact, to_numpy
+from precisionlab.pytorch.tensors import HALVES, format_of, from_numpy, is_inexact, to_numpy
 
 Axes = Sequence[int] | int | None
 NONE, MEAN, SUM = range(3)  # a loss's `reduction`
@@ -25,7 +25,8 @@ def _axes(x: Tensor, dim: Axes) -> list[int]:
 
 
 def _as_summed(x: Tensor, dtype: torch.dtype | None) -> Tensor:
-    return x.to(dtype) if dtype else x
+    """The kernel itself widens 16 bits to fp32. For any other dtype it is given a copy."""
+    return x if dtype is None or (x.dtype in HALVES and dtype == torch.float32) else x.to(dtype)
 
 
 def total(
@@ -36,7 +37,10 @@ def total(
     *,
     dtype: torch.dtype | None = None,
 ) -> Tensor:
-    x = _as_summed(x, dtype)
+    if is_one_chain.get():
+        return threads.chained(x, _axes(x, dim)[0], torch.add)
+    source = _as_summed(x, dtype)
+    x = source.to(dtype or x.dtype)
     settings = conditions.asked
     if not (x.numel() and is_inexact(x)) or x.dtype == torch.complex32:
         return NotImplemented
@@ -46,7 +50,8 @@ def total(
         return from_numpy(found)
     conditions.habits(Work("sum", format_of(x.real), format_of(x.real), x.numel()))
     terms = loaded(conditions, x, register_dtype(x.dtype))
-    return threads.reduce(terms, _axes(x, dim), functools.partial(operate, conditions, "add"))
+    add = functools.partial(operate, conditions, "add")
+    return threads.reduce(terms, _axes(x, dim), add, stored=source, width=8 if source.dtype in HALVES else 4)
 
 
 def total_of_numbers(conditions: Conditions, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:

@@ -21,6 +21,7 @@ from precisionlab.pytorch.rules import (
     convolutions,
     dropout,
     entrywise,
+    functions,
     normalisation,
     products,
     recurrence,
@@ -113,7 +114,11 @@ _NORMALISATION = {
     "_log_softmax": _formula(normalisation.log_softmax),
     "_softmax_backward_data": _formula(normalisation.softmax_gradient),
     "_log_softmax_backward_data": _formula(normalisation.log_softmax_gradient),
-    "native_layer_norm": _formula(normalisation.layer_norm, has_fp32_statistics=True),
+    "native_layer_norm": OperatorRow(
+        normalisation.layer_norm,
+        text="it works in fp32, where each thread keeps a running mean and variance, and rounds once",
+        has_fp32_statistics=True,
+    ),
     "native_batch_norm": _formula(normalisation.batch_norm, has_fp32_statistics=True),
     "native_group_norm": _formula(normalisation.group_norm),
     "_weight_norm_interface": _formula(normalisation.weight_norm),
@@ -220,6 +225,7 @@ _ENTERED = _each(
 OPERATORS = {
     **{name: OperatorRow(whole=rule) for name, rule in PRODUCTS.items()},
     **_ARITHMETIC,
+    **{name: OperatorRow(rule) for name, rule in functions.RULES.items()},
     **_REDUCTIONS,
     **_NORMALISATION,
     **_ATOMICS,

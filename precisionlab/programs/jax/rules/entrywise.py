@@ -11,13 +11,23 @@ from jax.extend.core import Primitive
 
 from precisionlab.compute.execution import small_kernel
 from precisionlab.floats.bits import flush_subnormals, is_zero, sign_or_special, widen
-from precisionlab.floats.formats import DTYPE_FORMATS, FP64, Format, common_format
+from precisionlab.floats.formats import DTYPE_FORMATS, FP32, FP64, Format, common_format
 from precisionlab.floats.modes import Target
 from precisionlab.floats.rounding import convert, fold
+from precisionlab.programs.device import cuda_math
 from precisionlab.programs.device.arrays import Array, carry, is_complex, is_float, namespace, widened
 from precisionlab.programs.device.elementary import COMPLEX_PART, DIRECTED, round_ideal
+from precisionlab.programs.device.habits import Choice
+from precisionlab.programs.device.routines import ideal_function, own_function
 from precisionlab.programs.device.tiles import arithmetic, entry_by_entry, rounded
 from precisionlab.programs.jax.steps import Step
+
+# Where XLA's result is that of CUDA's fp32 function on every operand. Elsewhere it has formulas of its own.
+AS_IN_CUDA = {
+    "float32": ("exp", "log", "rsqrt", "sin", "cos"),
+    "bfloat16": ("log", "rsqrt", "tanh", "erf", "sin", "cos"),
+    "float16": ("rsqrt", "tanh", "erf", "sin", "cos"),
+}
 
 
 def round_result(step: Step, x: Array, fmt: Format | None = None) -> Any:
@@ -132,8 +142,19 @@ def exact_in_float64(step: Step, *inputs: Array) -> Any:
     return entry_by_entry(_rounded_once, *inputs, key=step.rounding_key, **_options(step))
 
 
+def _is_cudas(step: Step) -> bool:
+    is_same = step.name in AS_IN_CUDA.get(step.input_types[0].dtype.name, ())
+    return is_same and step.params.get("accuracy") is None and cuda_math.applies(step.settings)
+
+
+def function_choices(step: Step) -> list[Choice]:
+    return [own_function(step.name) if _is_cudas(step) else ideal_function(step.name)]
+
+
 def elementary(step: Step, *inputs: Array) -> Any:
-    """Computed in float64 and rounded once. A GPU's own approximation may be a few last places away."""
+    """The GPU's own function where we have it. Any other is computed in float64 and rounded once."""
+    if _is_cudas(step):
+        return round_result(step, cuda_math.evaluate(step.name, *inputs), FP32)
     if step.target.rounding not in DIRECTED:
         return exact_in_float64(step, *inputs)
     operands = [entry_by_entry(_read, x, target=step.target) for x in inputs]

@@ -11,7 +11,7 @@ from jax.extend.core import Primitive
 
 from precisionlab.programs.device.arrays import is_float, widened
 from precisionlab.programs.device.habits import Choice
-from precisionlab.programs.device.routines import aligned, ideal_function, stand_in_for
+from precisionlab.programs.device.routines import aligned, stand_in_for
 from precisionlab.programs.jax.enclosure import arithmetic, choices, elementary, sums
 from precisionlab.programs.jax.enclosure import products as enclosed_products
 from precisionlab.programs.jax.rules import (
@@ -27,16 +27,12 @@ from precisionlab.programs.jax.rules import (
 )
 from precisionlab.programs.jax.rules.movement import move, natively
 from precisionlab.programs.jax.rules.row import Access, PrimitiveRow, Rule
-from precisionlab.programs.jax.steps import Step
-
-
-def _as_ideal(step: Step) -> list[Choice]:
-    return [ideal_function(step.name)]
-
 
 _rounding = partial(PrimitiveRow, rounds=True)
 _arithmetic = partial(PrimitiveRow, rounds=True, is_entrywise=True)
-_elementary = partial(_arithmetic, entrywise.elementary, choices=_as_ideal, takes_complex=True)
+_elementary = partial(
+    _arithmetic, entrywise.elementary, choices=entrywise.function_choices, takes_complex=True
+)
 _exact = partial(PrimitiveRow, is_entrywise=True)
 _truncation = partial(_exact, entrywise.exact_in_float64, kind="truncation")
 _move = partial(PrimitiveRow, move, takes_complex=True)
@@ -213,7 +209,7 @@ _ELEMENTARY = {
         lgamma digamma polygamma zeta igamma igammac igamma_grad_a regularized_incomplete_beta""",
         _elementary(),
     ),
-    "cumlogsumexp": _rounding(entrywise.elementary_along_axis, choices=_as_ideal),
+    "cumlogsumexp": _rounding(entrywise.elementary_along_axis, choices=entrywise.function_choices),
     "floor": _truncation(enclose=arithmetic.rising(np.floor), integers="makes"),
     "ceil": _truncation(enclose=arithmetic.rising(np.ceil), integers="makes"),
     "round": _truncation(enclose=arithmetic.to_nearest, integers="makes"),

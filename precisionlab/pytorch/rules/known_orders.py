@@ -1,0 +1,72 @@
+"""Add a product in its kernel's very order, where that was recorded or supplied, and say so where not."""
+
+import numpy as np
+from torch import Tensor
+
+from precisionlab.controls.planner import plan_for
+from precisionlab.floats.formats import FP32, TF32
+from precisionlab.hardware.devices import DEVICES
+from precisionlab.hardware.tensor_core import TensorCore
+from precisionlab.programs.device import cublas, supplied_orders
+from precisionlab.programs.device.habits import Choice
+from precisionlab.programs.device.library_products import Product
+from precisionlab.programs.device.tiles import tile_by_tile
+from precisionlab.pytorch.conditions import Conditions
+from precisionlab.pytorch.tensors import to_numpy
+
+_SUPPLIED = "added in the order that was supplied"
+_SLICED = Choice(
+    "a sliced operand",
+    "its rows start off 16 bytes, which changes the kernel, so only the size of the error is modelled",
+    "assumed",
+)
+
+
+def _is_transposed(x: Tensor) -> bool:
+    """PyTorch hands cuBLAS a matrix as it lies, if either axis runs along memory, and otherwise a copy."""
+    return x.stride(1) == 1 and x.stride(2) >= x.shape[1] > 1
+
+
+def _is_sliced(x: Tensor) -> bool:
+    """Whether it lies less evenly in memory than a new tensor of its shape would."""
+    matrix = x[0].mT if _is_transposed(x) else x[0]
+    gap = matrix.stride(0) - matrix.shape[1] if len(matrix) > 1 else 0
+    return matrix.stride(1) == 1 and any(each * x.itemsize % 16 for each in (x.storage_offset(), gap))
+
+
+def _shape_of(conditions: Conditions, product: Product, a: Tensor, b: Tensor) -> cublas.Shape | None:
+    """None, unless it is a call of the GPU's library, and the settings leave that its own arithmetic."""
+    work = product.work
+    recipe = product.plan.recipe
+    fmt = recipe.operand.fmt
+    is_as_stored = work.fmt.bits >= 16 and (fmt == work.fmt or (work.fmt, fmt) == (FP32, TF32))
+    is_changed = conditions.has_demands or recipe.passes > 1 or recipe.scaling or product.settings.product_fmt
+    is_a_call = conditions.follows_gpu and work.op == "matmul" and not conditions.origin.is_fused
+    if not (is_a_call and is_as_stored and work.depth > 1) or is_changed:  # one term has no order
+        return None
+    transposes = _is_transposed(a), _is_transposed(b)
+    return cublas.Shape(str(fmt), work.rows, work.depth, work.columns, *transposes, batch=work.batch)
+
+
+def multiply(
+    conditions: Conditions, product: Product, a: Tensor, b: Tensor, has_bias: bool
+) -> np.ndarray | None:
+    """a @ b before its bias and its last rounding, for a batch. None leaves it to the library's habits."""
+    if not (shape := _shape_of(conditions, product, a, b)):
+        return None
+    if _is_sliced(a) or _is_sliced(b):
+        conditions.note([_SLICED])
+        return None
+    shape = shape._replace(has_bias=has_bias)
+    recipe = product.plan.recipe
+    product.plan.enforce()
+    if settings := conditions.origin.orders.get(shape):
+        conditions.note([Choice(f"`{shape}`", _SUPPLIED, "recorded")])
+        recipe = plan_for("matmul", supplied_orders.before_the_bias(settings)).recipe
+        return tile_by_tile(to_numpy(a), to_numpy(b), None, recipe)
+    is_hopper = DEVICES[conditions.asked.device].architecture == "Hopper"
+    if is_hopper and isinstance(recipe.unit, TensorCore) and (parts := cublas.recorded_parts(shape)):
+        conditions.note([cublas.RECORDED])
+        return cublas.multiply(to_numpy(a), to_numpy(b), recipe, parts, shape.columns)
+    conditions.note([Choice(f"`{shape}`", cublas.UNRECORDED, "assumed")])
+    return None

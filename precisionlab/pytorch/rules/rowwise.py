@@ -1,0 +1,114 @@
+"""The orders of the kernels that give each row of a tensor to one block of threads.
+
+Those are softmax's and layer norm's. PyTorch has several of each, and picks by the row's length and place.
+"""
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from precisionlab.pytorch.arithmetic import fused
+from precisionlab.pytorch.rules.threads import WARP, by_alignment, chained, in_groups, in_lanes, in_warps
+
+_SOFTMAX_THREADS = 1024
+_MOST_FOR_A_WARP = 2048  # terms
+_MOST_IN_REGISTERS = 9 * _SOFTMAX_THREADS
+_SHARED_BYTES = 48 * 1024 - 128  # of a block's shared memory, what is left for a row
+_LOAD_BYTES = 16
+_NORM_THREADS = 128, 512  # of the kernel that loads neighbours together, and of the one for any row
+_NORM_NEIGHBOURS = 4
+
+
+def _first_place(x: Tensor) -> int:
+    """These kernels are given a new copy of a tensor that is not contiguous."""
+    return x.storage_offset() if x.is_contiguous() else 0
+
+
+def _in_turns(terms: Tensor, threads: int, width: int) -> Tensor:
+    """As (..., turn, thread), where each thread takes `width` neighbours, one after another."""
+    return in_groups(terms, threads * width, 0).unflatten(-1, (threads, width)).mT.flatten(-3, -2)
+
+
+def _of_a_long_row(width: int, terms: Tensor, shift: int) -> Tensor:
+    """Neighbours are loaded together only while every thread gets some."""
+    head, rest = terms.tensor_split([_SOFTMAX_THREADS - shift if shift else 0], 1)
+    body, tail = rest.tensor_split([rest.shape[1] - rest.shape[1] % (_SOFTMAX_THREADS * width)], 1)
+    parts = (functional.pad(head, (shift, 0)), 1), (body, width), (tail, 1)
+    turns = torch.cat([_in_turns(part, _SOFTMAX_THREADS, together) for part, together in parts], 1)
+    return in_warps(chained(turns, 1, torch.add))
+
+
+def softmax_totals(terms: Tensor, stored: Tensor) -> Tensor:
+    """Of each row of a matrix. `stored` is the tensor that the softmax was asked of."""
+    rows, length = terms.shape
+    width = _LOAD_BYTES // stored.itemsize
+    first = _first_place(stored)
+    if length <= _MOST_FOR_A_WARP:
+        return in_lanes(terms, WARP)
+    if length <= _MOST_IN_REGISTERS:
+        return in_warps(chained(_in_turns(terms, _SOFTMAX_THREADS, 1), 1, torch.add))
+    if length * stored.itemsize < _SHARED_BYTES and length % width == first % width == 0:
+        return in_warps(chained(_in_turns(terms, _SOFTMAX_THREADS, width), 1, torch.add))
+    starts = first + length * torch.arange(rows)
+    return by_alignment(terms, starts, width, functools.partial(_of_a_long_row, width))
+
+
+class _Moments(NamedTuple):
+    """Of the terms that each thread has seen, as Welford's method keeps them."""
+
+    count: Tensor
+    mean: Tensor
+    squares: Tensor  # the sum of the squared distances from that mean
+
+
+def _running(x: Tensor, threads: int, width: int) -> _Moments:
+    count = x.new_zeros(threads)
+    mean = squares = x.new_zeros(len(x), threads)
+    are_terms = _in_turns(torch.ones(x.shape[1], dtype=torch.bool), threads, width)
+    for term, is_term in zip(_in_turns(x, threads, width).unbind(1), are_terms, strict=True):
+        count = count + is_term
+        distance = term - mean
+        moved = fused(distance, count.reciprocal(), mean) if width > 1 else mean + distance / count
+        squares = fused(distance, term - moved, squares).where(is_term, squares)
+        mean = moved.where(is_term, mean)
+    return _Moments(count, mean, squares)
+
+
+def _by_shares(first: _Moments, second: _Moments) -> _Moments:
+    count = first.count + second.count
+    inverse = count.clamp(min=1).reciprocal()
+    share = first.count * inverse
+    mean = fused(second.mean, second.count * inverse, first.mean * share)
+    squares = fused((first.mean - second.mean).square() * second.count, share, first.squares + second.squares)
+    return _Moments(count, mean, squares)
+
+
+def _by_a_step(first: _Moments, second: _Moments) -> _Moments:
+    count = first.count + second.count
+    share = second.count / count.clamp(min=1)
+    distance = (second.mean - first.mean).where(second.count > 0, 0)
+    squares = fused(distance.square() * first.count, share, first.squares + second.squares)
+    return _Moments(count, fused(distance, share, first.mean), squares)
+
+
+def _halved(moments: _Moments, merge: Callable[[_Moments, _Moments], _Moments]) -> _Moments:
+    while moments.count.shape[-1] > 1:
+        first, second = zip(*(each.chunk(2, -1) for each in moments), strict=True)
+        moments = merge(_Moments(*first), _Moments(*second))
+    return _Moments(*(each[..., 0] for each in moments))
+
+
+def layer_norm_moments(x: Tensor, stored: Iterable[Tensor]) -> tuple[Tensor, Tensor]:
+    """The variance and mean of each row of an fp32 matrix. `stored` are the call's own tensors."""
+    length = x.shape[1]
+    if any(place % _NORM_NEIGHBOURS for place in (length, *map(_first_place, stored))):
+        moments, merge = _running(x, _NORM_THREADS[1], 1), _by_a_step
+    else:
+        moments, merge = _running(x, _NORM_THREADS[0], _NORM_NEIGHBOURS), _by_shares
+    warps = _Moments(*(each.unflatten(-1, (-1, WARP)) for each in moments))
+    _, mean, squares = _halved(_halved(warps, merge), merge)
+    return squares[:, None] / length, mean[:, None]
