@@ -61,14 +61,23 @@ class SideBySide(torch.overrides.TorchFunctionMode):
         return result
 
 
+@torch.no_grad()
 def compare(title: str, model: torch.nn.Module, tokens: torch.Tensor, orders: Path | None = None) -> bool:
+    plain = model(tokens, use_cache=False)[0]
+    with pl.pytorch.emulate(orders=orders):
+        ours = model(tokens, use_cache=False)[0]
     model, tokens = model.cuda(), tokens.cuda()
-    with torch.no_grad(), SideBySide(orders) as found:
-        model(tokens, use_cache=False)
-    print(f"{title}: {found.different.total():,} of {found.entries.total():,} entries differ")
+    with SideBySide(orders) as found:
+        real = model(tokens, use_cache=False)[0]
+    print(f"{title}: singly, {found.different.total():,} of {found.entries.total():,} entries differ")
     for key, count in (+found.different).items():
         print(f"  {' '.join(key)}: {count:,} of {found.entries[key]:,}")
-    return not found.different.total()
+    is_equal = ours == real.cpu()
+    shares = is_equal.double().mean(), (plain == real.cpu()).double().mean()
+    print("  As a whole, {:.3%} of the result is equal; on the plain CPU, {:.1%}".format(*shares))
+    if not is_equal.all():
+        print(f"  The two part at token {int((~is_equal.all(-1)).nonzero()[0, 1])}")
+    return bool(is_equal.all()) and not found.different.total()
 
 
 if __name__ == "__main__":
@@ -81,12 +90,8 @@ if __name__ == "__main__":
     dtype = torch_bits.DTYPES[options.dtype]
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
     if options.model:
-        import transformers
-
-        loaded = transformers.AutoModelForCausalLM.from_pretrained(options.model, dtype=dtype)
-        models = {
-            options.model: (loaded.eval(), torch.randint(loaded.config.vocab_size, (1, options.tokens)))
-        }
+        loaded, text = torch_bits.real_model(options.model, dtype)
+        models = {options.model: (loaded, text[:, : options.tokens])}
     else:
         runs = (torch_bits.Run(name, 12, 64, options.tokens, 0) for name in ("llama", "gpt2", "bert"))
         models = {str(run): run.build(dtype) for run in runs}

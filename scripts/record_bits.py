@@ -40,12 +40,14 @@ def _to_measure(run: Run, on_the_gpu: str) -> tuple[str, ...]:
     return () if _emulated(run) == on_the_gpu else torch_bits.unrecorded(run)
 
 
-def record(folder: Path) -> None:
+def record(folder: Path, model: str) -> None:
     import transformers
 
     cases = [*torch_bits.CASES, *torch_bits.RUNS]
     versions = f"PyTorch {torch.__version__}, cuDNN {torch.backends.cudnn.version()}"
     found = {"about": f"{torch.cuda.get_device_name()}, {versions}, transformers {transformers.__version__}"}
+    for length in torch_bits.REAL_LENGTHS:
+        found[f"{length} real tokens"] = digest(torch_bits.real_logits(length, model, "cuda"))
     with _pool() as pool:
         found |= zip(map(str, cases), pool.map(_on_the_gpu, cases), strict=True)
         (folder / torch_bits.RECORDING.name).write_text(json.dumps(found, indent=0) + "\n")
@@ -54,9 +56,14 @@ def record(folder: Path) -> None:
     pl.probe_products(products, folder / torch_bits.ORDERS.name, progress=False)
 
 
-def compare(folder: Path) -> None:
+def compare(folder: Path, model: str) -> None:
     recorded = json.loads((folder / torch_bits.RECORDING.name).read_text())
     print(recorded["about"])
+    for length in torch_bits.REAL_LENGTHS:
+        logits = torch_bits.real_logits(length, model, around=pl.pytorch.emulate())
+        print(
+            f"{model} on {length} tokens has every bit: {digest(logits) == recorded[f'{length} real tokens']}"
+        )
     with _pool() as pool:
         for cases in (torch_bits.CASES, torch_bits.RUNS):
             ours = pool.map(_emulated, cases, 4)
@@ -71,5 +78,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("command", choices=["record", "compare"])
     parser.add_argument("folder", type=Path, nargs="?", default=torch_bits.RECORDING.parent)
+    parser.add_argument("--model", default=torch_bits.REAL_MODEL, help="a folder that holds it, if offline")
     options = parser.parse_args()
-    {"record": record, "compare": compare}[options.command](options.folder)
+    {"record": record, "compare": compare}[options.command](options.folder, options.model)

@@ -1,10 +1,10 @@
-"""Record into how many parts cuBLAS cuts K, for PyTorch's 16-bit products. It needs a Hopper GPU.
+"""Record how cuBLAS cuts K, for PyTorch's 16-bit products. It needs a Hopper GPU.
 
 python scripts/record_cuts.py table precisionlab/programs/device/data
 python scripts/record_cuts.py sample 20000    # random shapes in the range that we take to be uncut
 
 Each shape is run, on terms that cancel, so that its result is nothing but the rounding errors of its order.
-That is compared, bit for bit, with what our model gives for each number of parts.
+That is compared, bit for bit, with what our model gives for each way to cut K.
 """
 
 import argparse
@@ -13,6 +13,7 @@ import functools
 import itertools
 import multiprocessing
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 os.environ["JAX_PLATFORMS"] = "cpu"
@@ -31,12 +32,11 @@ KINDS = [
     Shape(fmt, 0, 0, 0, False, *how) for fmt in DTYPES for how in itertools.product([False, True], repeat=2)
 ]
 SIZES = [
-    *itertools.product(range(cublas.LONGEST_UNCUT + 64, 4097, 64), range(256, 1025, 64)),
     *((width, 50257) for width in (768, 1024)),  # GPT-2's last layer
+    *itertools.product(range(cublas.LONGEST_UNCUT + 64, 4097, 64), range(256, 1025, 64)),
     *((4864, 896), (5120, 1280), (5632, 2048), (8192, 2048), (8960, 1536)),  # small models' widest layers
 ]
 MOST_ROWS = 512
-MOST_PARTS = 12
 DISTINCT = 64  # columns, which repeat across the result
 ROWS_FOR_EACH_SAMPLE = 20
 
@@ -51,15 +51,15 @@ def operands(fmt: str, depth: int) -> tuple[torch.Tensor, torch.Tensor, torch.Te
     return tuple(torch.tensor(x).to(DTYPES[fmt]) for x in parts)
 
 
-@functools.lru_cache(maxsize=64)
-def modelled(fmt: str, depth: int, columns: int, parts: int) -> torch.Tensor:
+@functools.lru_cache(maxsize=256)
+def modelled(fmt: str, depth: int, columns: int, cut: cublas.Cut) -> torch.Tensor:
     row, some, _ = (x.float().numpy()[None] for x in operands(fmt, depth))
     with kernel_context():
-        return torch.tensor(cublas.multiply(row, some, pl.explain(fmt=fmt).recipe, parts, columns)[0, 0])
+        return torch.tensor(cublas.multiply(row, some, pl.explain(fmt=fmt).recipe, cut, columns)[0, 0])
 
 
-def parts_at(shape: Shape, row_counts: list[int]) -> np.ndarray:
-    """For each count of rows: the parts, or 0 if no number of them gives every bit."""
+def cuts_at(shape: Shape, row_counts: list[int]) -> np.ndarray:
+    """For each count of rows, the place in `cublas.CUTS` of the first cut that gives every bit, or 0."""
     row, some, bias = operands(shape.fmt, shape.depth)
     which = torch.arange(shape.columns) % DISTINCT
     a = row.cuda().repeat(max(row_counts), 1)
@@ -69,9 +69,9 @@ def parts_at(shape: Shape, row_counts: list[int]) -> np.ndarray:
     # If the least and the greatest of each column are right, then all of its entries are.
     ends = torch.stack([torch.stack(multiply(a[:rows], b).aminmax(dim=0)) for rows in row_counts])
     found = torch.zeros(len(row_counts), dtype=torch.uint8)
-    for parts in range(1, MOST_PARTS + 1):
-        expected = modelled(shape.fmt, shape.depth, shape.columns, parts) + bias * shape.has_bias
-        found[(ends == expected[which].to(ends)).flatten(1).all(1).cpu() & (found == 0)] = parts
+    for place, cut in enumerate(cublas.CUTS[1:], 1):
+        expected = modelled(shape.fmt, shape.depth, shape.columns, cut) + bias * shape.has_bias
+        found[(ends == expected[which].to(ends)).flatten(1).all(1).cpu() & (found == 0)] = place
         if found.all():
             break
     return found.numpy()
@@ -79,7 +79,7 @@ def parts_at(shape: Shape, row_counts: list[int]) -> np.ndarray:
 
 def _of_sizes(sizes: tuple[int, int]) -> list[np.ndarray]:
     shapes = (kind._replace(depth=sizes[0], columns=sizes[1]) for kind in KINDS)
-    return [parts_at(shape, list(range(1, MOST_ROWS + 1))) for shape in shapes]
+    return [cuts_at(shape, list(range(1, MOST_ROWS + 1))) for shape in shapes]
 
 
 def _of_a_sample(seed: int) -> list[tuple[Shape, int]]:
@@ -97,8 +97,7 @@ def _of_a_sample(seed: int) -> list[tuple[Shape, int]]:
     )
     counts = [size(int(random.choice([512, cublas.MOST_ROWS])), 1) for _ in range(ROWS_FOR_EACH_SAMPLE)]
     return [
-        (shape._replace(rows=rows), parts)
-        for rows, parts in zip(counts, parts_at(shape, counts), strict=True)
+        (shape._replace(rows=rows), place) for rows, place in zip(counts, cuts_at(shape, counts), strict=True)
     ]
 
 
@@ -107,23 +106,27 @@ def _pool() -> "multiprocessing.pool.Pool":
     return multiprocessing.get_context("spawn").Pool(initializer=torch.set_num_threads, initargs=[1])
 
 
+def _tell(places: Iterable[int]) -> None:
+    print(torch.cuda.get_device_name())
+    for place, count in collections.Counter(places).most_common():
+        print(f"{count:>10,} {cublas.CUTS[place] or 'another order'}")
+
+
 def table(folder: Path) -> None:
     with _pool() as pool:
-        parts = np.array(pool.map(_of_sizes, SIZES, 1))
-    tables = {kind.kind: parts[:, index] for index, kind in enumerate(KINDS)}
-    np.savez_compressed(folder / "hopper_cuts.npz", sizes=SIZES, **tables)
-    print(torch.cuda.get_device_name(), "shapes with 0, 1, 2, ... parts:", np.bincount(parts.ravel()))
+        places = np.array(pool.map(_of_sizes, SIZES, 1))
+    tables = {kind.kind: places[:, index] for index, kind in enumerate(KINDS)}
+    np.savez_compressed(folder / "h100_cuts.npz", sizes=SIZES, **tables)
+    _tell(places.ravel().tolist())
 
 
 def sample(count: int) -> None:
     with _pool() as pool:
         found = dict(itertools.chain(*pool.map(_of_a_sample, range(count // ROWS_FOR_EACH_SAMPLE), 4)))
-    print(
-        torch.cuda.get_device_name(), "shapes by their parts:", collections.Counter(map(int, found.values()))
-    )
-    for shape, parts in found.items():
-        if parts != 1:
-            print(f"{shape}: {parts or 'another order'}")
+    _tell(found.values())
+    for shape, place in found.items():
+        if cublas.CUTS[place] != cublas.Cut(1):
+            print(shape)
 
 
 if __name__ == "__main__":

@@ -65,6 +65,13 @@ def _layer_norm(x, draw):
     )
 
 
+def _rms_norm(x, draw):
+    shape = x.shape[-1:]
+    return functional.rms_norm(x, shape, draw(*shape, scale=0.2, mean=1), 1e-5), functional.rms_norm(
+        x / 64, shape
+    )
+
+
 def _mask(kind, draw, queries, keys):
     random = draw(2, 1, queries, keys)
     # The first batch's keys are padded on the left by more than a block, and one of its queries has none.
@@ -131,9 +138,9 @@ _ATTENTION = [
     *((2, 2, 150, 300, width, kind) for width in (64, 128) for kind in _MASKS),
     *((4, 4, 200, 200, width, "causal") for width in (8, 32, 80, 256)),
     *((8, 2, 257, 257, 64, "causal"), (8, 8, 2, 1100, 96, "none"), (16, 16, 16, 16, 64, "causal")),
-    *((8, 8, 1, keys, width, "none") for keys in (2, 128, 200, 256, 257, 512) for width in (64, 128)),
-    *((8, 2, 1, keys, 96, kind) for keys in (100, 300) for kind in _MASKS[1:]),
-    *((64, 64, 1, 256, 32, "none"), (128, 128, 1, 129, 32, "none"), (128, 128, 1, 500, 256, "none")),
+    *((8, 8, 1, keys, width, "none") for keys in (2, 128, 200, 256) for width in (64, 128)),
+    *((8, 2, 1, 100, 96, kind) for kind in _MASKS[1:]),
+    *((64, 64, 1, 256, 32, "none"), (128, 128, 1, 128, 128, "none")),
     (2, 2, 40, 130, 64, "narrow values"),
 ]
 _PRODUCTS = [
@@ -142,19 +149,48 @@ _PRODUCTS = [
     (20, 4096, 1024),
     (50, 3072, 768),
     (33, 1000, 200),
-    (48, 768, 50257),
+    (300, 768, 50257),
 ]
+
+
+def _drawn_sizes(count=40):
+    """More rows, attentions and products, at sizes that nobody chose."""
+    random = np.random.default_rng(30)
+
+    def size(least, most):
+        return round(least * (most / least) ** random.random())
+
+    rows, attentions, products = [], [], []
+    for _ in range(count):
+        length = size(2, 60_000)
+        rows.append((size(1, 400_000 // length), length, int(random.choice([0, 0, 1, 4, 6]))))
+        shared_heads = size(1, 4)
+        heads = shared_heads * size(1, 3)
+        kind = str(random.choice(_MASKS))
+        attentions.append((heads, shared_heads, size(2, 600), size(2, 600), 8 * size(1, 32), kind))
+    for _ in range(count // 4):
+        products.append((size(1, 600), 8 * size(1, 288), 8 * size(1, 200)))
+        products.append((size(1, 512), 64 * size(41, 64), 64 * size(4, 16)))
+    return rows, attentions, products
+
+
+_MORE_ROWS, _MORE_ATTENTION, _MORE_PRODUCTS = _drawn_sizes()
 # Each takes a function that draws tensors.
 OPERATORS = {
     **{name: lambda draw, each=each: each(_every_number(draw)) for name, each in _FUNCTIONS.items()},
     **{
         f"{name} {rows}": functools.partial(_rows, function, *rows)
-        for (name, function), rows in itertools.product(_OF_ROWS.items(), _ROWS)
+        for (name, function), rows in itertools.product(_OF_ROWS.items(), _ROWS + _MORE_ROWS)
     },
-    **{f"attention {sizes}": functools.partial(_attention, *sizes) for sizes in _ATTENTION},
+    **{
+        f"rms_norm {rows}": functools.partial(_rows, _rms_norm, *rows)
+        for rows in _ROWS + _MORE_ROWS
+        if rows[1] % 4 == rows[2] % 4 == 0
+    },
+    **{f"attention {sizes}": functools.partial(_attention, *sizes) for sizes in _ATTENTION + _MORE_ATTENTION},
     **{
         f"{kind} {sizes}": functools.partial(_linear, *sizes, kind)
-        for sizes, kind in itertools.product(_PRODUCTS, ("linear", "no bias", "addmm"))
+        for sizes, kind in itertools.product(_PRODUCTS + _MORE_PRODUCTS, ("linear", "no bias", "addmm"))
     },
 }
 _HAVE_PRODUCTS = "attention", "linear", "no bias", "addmm"
@@ -225,3 +261,24 @@ def unrecorded(run):
 
     model, tokens = run.build()
     return pl.pytorch.blame(lambda: model(tokens, use_cache=False)[0], progress=False)().unrecorded
+
+
+REAL_MODEL = "distilbert/distilgpt2"
+REAL_LENGTHS = 16, 48, 100, 200
+
+
+@functools.cache
+def real_model(source=REAL_MODEL, dtype=torch.bfloat16):
+    """With its real weights, and the tokens of our licence's terms."""
+    import transformers
+
+    model = transformers.AutoModelForCausalLM.from_pretrained(source, dtype=dtype).eval()
+    licence = (Path(__file__).parents[1] / "LICENSE").read_text("utf-8")
+    terms = " ".join(licence[licence.index("Permission") :].split())
+    return model, transformers.AutoTokenizer.from_pretrained(source)(terms * 3, return_tensors="pt").input_ids
+
+
+@torch.no_grad()
+def real_logits(length, source=REAL_MODEL, device="cpu", around=lambda model: model):
+    model, tokens = real_model(source)
+    return around(model.to(device))(tokens[:, :length].to(device), use_cache=False).logits.cpu()

@@ -67,6 +67,7 @@ class Conditions:
     origin: Origin
     note: Callable[[Iterable[Choice]], None]  # tells `blame` of what the program left open
     draws: Iterator[int]  # numbers the random draws of the whole run
+    is_of_any_kernel: bool = False  # a fused operation then takes only the steps that all its kernels share
 
     @property
     def asked(self) -> Settings:

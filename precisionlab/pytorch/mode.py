@@ -44,7 +44,7 @@ def _is_recomputing() -> bool:
 
 
 class Emulation(torch_internals.TorchDispatchMode):
-    composites = table.COMPOSITES
+    is_of_any_kernel = False
 
     def __init__(
         self,
@@ -186,7 +186,7 @@ class Emulation(torch_internals.TorchDispatchMode):
 
     def conditions(self, origin: Origin) -> Conditions:
         self._check(origin.settings)
-        return Conditions(origin, self.note, self.draws)
+        return Conditions(origin, self.note, self.draws, self.is_of_any_kernel)
 
     @contextlib.contextmanager
     def inside(self, name: str) -> Iterator[None]:
@@ -202,7 +202,7 @@ class Emulation(torch_internals.TorchDispatchMode):
         origin = self.origin(operator.name)
         with self.inside(operator.name), self.asking(origin._replace(is_fused=True)):
             if not origin.is_native and all(x.is_cpu for x in tensors_in(args)):
-                result = self.composites[operator.overload](self.conditions(origin), *args, **kwargs)
+                result = table.COMPOSITES[operator.overload](self.conditions(origin), *args, **kwargs)
                 if result is not NotImplemented:
                     return result
             return operator.decompose(*args, **kwargs)

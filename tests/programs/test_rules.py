@@ -47,11 +47,12 @@ def test_arithmetic_is_correctly_rounded(fmt, mode):
         assert_same_bits(result, [mpfr(op, fmt, mode, *pair) for pair in zip(a, b, strict=True)], a, b)
 
 
-def test_elementary_functions_are_rounded_once():
+@pytest.mark.parametrize(("name", "device"), [("exp", "a100"), ("sin", "cpu"), ("tanh", "h100")])
+def test_an_elementary_function_that_was_not_recorded_is_rounded_once(name, device):
     x = np.random.default_rng(0).uniform(-100, 90, 5000).astype(np.float32)
-    for name in ("exp", "sin"):
-        expected = [mpfr(getattr(gmpy2, name), "fp32", "NearestEven", value) for value in x]
-        assert_same_bits(pl.emulate(getattr(jnp, name))(x), expected, x)
+    x[::2] /= 64
+    expected = [mpfr(getattr(gmpy2, name), "fp32", "NearestEven", value) for value in x]
+    assert_same_bits(pl.emulate(getattr(jnp, name), device=device)(x), expected, x)
 
 
 def test_a_power_rounds_each_of_its_multiplications():

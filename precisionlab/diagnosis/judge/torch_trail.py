@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -34,7 +33,7 @@ from precisionlab.pytorch.conditions import Origin
 from precisionlab.pytorch.emulation import call
 from precisionlab.pytorch.operators import Operator, tensors_in
 from precisionlab.pytorch.reference import Reference
-from precisionlab.pytorch.rules import attention, table
+from precisionlab.pytorch.rules import table
 from precisionlab.pytorch.sites import Sites
 from precisionlab.pytorch.storages import is_plain
 from precisionlab.pytorch.tape import Tape
@@ -72,10 +71,7 @@ def _came_out_exact(entry: Entry) -> bool:
 
 
 class _Tape(Tape):
-    # A verdict holds for any kernel, so attention does not take cuDNN's own steps.
-    composites = table.COMPOSITES | {
-        torch.ops.aten.scaled_dot_product_attention.default: partial(attention.attention, of_any_kernel=True)
-    }
+    is_of_any_kernel = True  # a verdict must hold whichever kernel ran
 
     def __init__(self, sites: Sites, definition: Location) -> None:
         self.trail = Trail(self._describe)

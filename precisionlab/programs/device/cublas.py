@@ -7,29 +7,45 @@ many parts. `scripts/record_cuts.py` makes the table and tries the limits below;
 import dataclasses
 import functools
 import importlib.resources
+import math
 import re
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
 from precisionlab.controls.plan import Recipe
 from precisionlab.hardware.tensor_core import TensorCore
-from precisionlab.programs.device.habits import Choice
 from precisionlab.programs.device.tiles import tile_by_tile
 
 ALIGNMENT = 8  # terms. The newest kernels need every row to start on 16 bytes
 LONGEST_UNCUT = 2304
 MOST_ROWS = 8192
 MOST_COLUMNS = 2**16
-_STEP = 64  # each part but the last holds a multiple of so many terms
 _NAME = re.compile(
     r"(bf16|fp16|tf32|fp32|fp64) (?:(\d+) x )?\((\d+), (\d+)\)(\.T)? @ \((\d+), (\d+)\)(\.T)?( \+ bias)?"
 )
-RECORDED = Choice("cuBLAS's orders", "each sum is one chain, or is cut along K as at this shape", "recorded")
+# What a report says of a product.
+RECORDED = "added in cuBLAS's order, as recorded on an H100 SXM. An H200 cuts some long sums otherwise"
+SUPPLIED = "added in the order that was supplied"
 UNRECORDED = (
     "the order at these shapes was not recorded, so only the size of the error is modelled. For the bits, "
     "call pl.probe_products(report.unrecorded, 'orders.json') on the GPU, and pass orders='orders.json' here"
 )
+TEXTS = RECORDED, SUPPLIED, UNRECORDED
+
+
+class Cut(NamedTuple):
+    """Into how many parts K is cut, and which of their sums are stored in the operands' format."""
+
+    parts: int
+    stores: Literal["none", "each part", "the running total"] = "none"
+
+
+# A table holds places in this list, so a new entry goes at its end.
+CUTS = [
+    None,
+    *(Cut(parts, stores) for parts in range(1, 13) for stores in ("none", "each part", "the running total")),
+]
 
 
 class Shape(NamedTuple):
@@ -80,32 +96,39 @@ class Shape(NamedTuple):
 
 @functools.cache
 def _tables() -> dict[str, np.ndarray]:
-    """Under each kind: for each pair of "sizes" and each count of rows, the parts, or 0 for another order."""
-    with importlib.resources.files(__package__).joinpath("data/hopper_cuts.npz").open("rb") as file:
+    """Under each kind: for each pair of "sizes" and each count of rows, a place in `CUTS`."""
+    with importlib.resources.files(__package__).joinpath("data/h100_cuts.npz").open("rb") as file:
         return dict(np.load(file))
 
 
 @functools.lru_cache(maxsize=1024)
-def recorded_parts(shape: Shape) -> int:
-    """Into how many parts K is cut. It is 0 outside what was recorded."""
+def recorded_cut(shape: Shape) -> Cut | None:
     tables = _tables()
     if shape.kind not in tables:
-        return 0
+        return None
     if shape.is_uncut:
-        return 1
+        return Cut(1)
     is_listed = (tables["sizes"] == (shape.depth, shape.columns)).all(1)
-    return int(tables[shape.kind][is_listed, shape.rows - 1 : shape.rows].sum())
+    places = tables[shape.kind][is_listed, shape.rows - 1 : shape.rows]
+    return CUTS[places.item()] if places.size else None
 
 
-def multiply(a: np.ndarray, b: np.ndarray, recipe: Recipe, parts: int, columns: int) -> np.ndarray:
-    """a @ b for a batch, as the kernel for so many `columns` adds it. The parts' sums meet in fp32."""
+def multiply(a: np.ndarray, b: np.ndarray, recipe: Recipe, cut: Cut, columns: int) -> np.ndarray:
+    """a @ b for a batch, before its bias and last rounding, as the kernel for so many `columns` adds it."""
     assert isinstance(recipe.unit, TensorCore)
+    step = 64  # each part but the last holds a multiple of so many terms
     if columns % 2:  # as in GPT-2's last layer. Only an older kernel takes that, with a shorter instruction
         recipe = dataclasses.replace(recipe, unit=dataclasses.replace(recipe.unit, products=8))
+        step = 32
     depth = a.shape[2]
-    length = -(-depth // (_STEP * parts)) * _STEP
+    length = math.ceil(depth / cut.parts / step) * step
     spans = (slice(first, first + length) for first in range(0, depth, length))
+    parts = (tile_by_tile(a[..., span], b[:, span], None, recipe) for span in spans)
+
+    def stored(sums: np.ndarray) -> np.ndarray:
+        return sums.astype(recipe.fmt.dtype).astype(sums.dtype)
+
     with np.errstate(all="ignore"):
-        return functools.reduce(
-            np.add, (tile_by_tile(a[..., span], b[:, span], None, recipe) for span in spans)
-        )
+        if cut.stores == "the running total":
+            return functools.reduce(lambda total, part: stored(total) + part, parts)
+        return functools.reduce(np.add, map(stored, parts) if cut.stores == "each part" else parts)

@@ -14,6 +14,8 @@ from precisionlab.programs.device.habits import Choice
 
 _LABEL = "this machine's own runs in the same dtype, and errs within a few times as much as a GPU's"
 _IDEAL = "taken as ideal: computed in float64 and rounded once, where a GPU's may be an ulp or more away"
+_OWN = "the GPU's own approximation, bit for bit"
+FUNCTION_TEXTS = _IDEAL, _OWN
 
 
 def stand_in_for(name: str, caveat: str = "") -> Choice:
@@ -26,7 +28,7 @@ def ideal_function(name: str) -> Choice:
 
 
 def own_function(name: str) -> Choice:
-    return Choice(f"`{name}`", "the GPU's own approximation, bit for bit", "recorded")
+    return Choice(f"`{name}`", _OWN, "recorded")
 
 
 def is_ideal_function(text: str) -> bool:

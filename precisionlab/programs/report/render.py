@@ -12,6 +12,8 @@ from typing import TYPE_CHECKING
 
 from precisionlab.locations import Location
 from precisionlab.messages import text_table
+from precisionlab.programs.device import cublas
+from precisionlab.programs.device.routines import FUNCTION_TEXTS
 from precisionlab.programs.report.flags import Finding
 
 if TYPE_CHECKING:
@@ -104,9 +106,10 @@ def _rules(report: "Report") -> list[str]:
     # A model has many functions, and many shapes of product, for which one sentence holds.
     alike = collections.defaultdict(list)
     for rule in report.rules:
-        alike[rule.text, rule.evidence].append(rule)
+        alike[rule.text if rule.text in (*FUNCTION_TEXTS, *cublas.TEXTS) else rule].append(rule)
     lines = []
-    for (text, evidence), rules in alike.items():
+    for rules in alike.values():
+        _, text, evidence, _ = rules[0]
         names = _first_of([rule.name for rule in rules], _MOST_NAMES)
         places = dict.fromkeys(place for rule in rules for place in rule.places)
         lines.append(f"{names} at {_first_of(list(places), _MOST_PLACES)}: {text} [{evidence}]")

@@ -153,10 +153,18 @@ class Report:
         )
         return gather(cut, lambda piece: piece.row.scope)
 
+    def _products(self, *texts: str) -> tuple[str, ...]:
+        return tuple(rule.name.strip("`") for rule in self.rules if rule.text in texts)
+
+    @property
+    def products(self) -> tuple[str, ...]:
+        """The shapes of a PyTorch program's calls of cuBLAS, by the names that `pl.probe_products` takes."""
+        return self._products(*cublas.TEXTS)
+
     @property
     def unrecorded(self) -> tuple[str, ...]:
-        """A PyTorch program's products whose order of additions is not known, for `pl.probe_products`."""
-        return tuple(rule.name.strip("`") for rule in self.rules if rule.text == cublas.UNRECORDED)
+        """Those of `products` whose order of additions is not known, so that their bits may differ."""
+        return self._products(cublas.UNRECORDED)
 
     @property
     def headline(self) -> str:

@@ -56,10 +56,10 @@ def _suits_cudnn(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None)
     return fits and query.dtype in HALVES and key.shape[2] > 1 and torch_internals.prefers_cudnn_attention()
 
 
-def _kernel_for(
+def _block_for(
     conditions: Conditions, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None
-) -> cudnn_attention.Kernel | str:
-    """The one of cuDNN's that runs, or why its bits are not known."""
+) -> int | str:
+    """How many keys cuDNN's kernel takes at a time, or why the bits are not known."""
     settings = conditions.settings
     if DEVICES[settings.device].architecture != "Hopper":
         return "this device's kernels were not recorded"
@@ -69,8 +69,9 @@ def _kernel_for(
     is_changed = conditions.has_demands or settings.precision not in (None, "ieee") or not may_stretch(recipe)
     if is_changed or conditions.origin.request.sums == "native":
         return "the settings change the kernel's arithmetic"
-    kernel = cudnn_attention.kernel_for(math.prod(query.shape[:2]), query.shape[2], key.shape[2])
-    return kernel or "cuDNN's kernel for one query and so many keys was not recorded"
+    return (
+        cudnn_attention.block_for(query, key, value) or "cuDNN has another kernel for one query at this size"
+    )
 
 
 def _weights(scores: Tensor, mask: Tensor | None, is_causal: bool) -> Tensor:
@@ -110,9 +111,7 @@ def attention(
     *,
     scale: float | None = None,
     enable_gqa: bool = False,
-    of_any_kernel: bool = False,
 ) -> Tensor:
-    """With `of_any_kernel`, it takes only the steps that all fused kernels share."""
     if (is_causal and attn_mask is not None) or not _is_fused(query, key, value, attn_mask, enable_gqa):
         # On a GPU too, this is the plain formula, in fp32 and under the registry.
         conditions.note([_only_the_size("it runs as the plain formula")])
@@ -130,16 +129,14 @@ def attention(
     queries = wide(query)
     keys, values = (wide(x).repeat_interleave(query.shape[1] // x.shape[1], 1) for x in (key, value))
     scale = query.shape[3] ** -0.5 if scale is None else scale
-    kernel = (
-        "its dropout is drawn here" if dropout_p else _kernel_for(conditions, query, key, value, attn_mask)
-    )
-    conditions.note([_only_the_size(kernel) if isinstance(kernel, str) else _CUDNN])
+    block = "its dropout is drawn here" if dropout_p else _block_for(conditions, query, key, value, attn_mask)
+    conditions.note([_only_the_size(block) if isinstance(block, str) else _CUDNN])
     with using(precision=precision):
-        if of_any_kernel or isinstance(kernel, str):
+        if conditions.is_of_any_kernel or isinstance(block, str):
             mixed = _at_once(queries, keys, values, attn_mask, is_causal, scale, dropout_p)
         else:
             bias = cudnn_attention.as_bias(attn_mask, query.dtype)
-            mixed = cudnn_attention.attend(kernel, queries, keys, values, bias, is_causal, scale)
+            mixed = cudnn_attention.attend(queries, keys, values, bias, is_causal, scale, block)
     # The result is laid out as the query is, and models go on to `.view` it.
     if query.stride(1) < query.stride(2):
         return mixed.transpose(1, 2).contiguous().to(query.dtype).transpose(1, 2)

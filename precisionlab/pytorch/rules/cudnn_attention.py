@@ -9,7 +9,6 @@ The steps are plain operations, which the emulation then runs, so autograd and `
 import contextlib
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -23,19 +22,14 @@ _LOG2_E = math.log2(math.e)
 _LEFT_OUT = -65504.0  # what PyTorch adds to a score that a boolean mask hides, in the query's dtype
 
 
-class Kernel(NamedTuple):
-    block: int  # keys
-    warps: int  # that share out the keys of a block, each with an output of its own
-
-
-def kernel_for(heads: int, queries: int, keys: int) -> Kernel | None:
-    """`heads` counts those of the whole batch. None stands for a choice that was not recorded."""
+def block_for(query: Tensor, key: Tensor, value: Tensor) -> int | None:
+    """How many keys the kernel takes at a time. None stands for a kernel that is not modelled."""
+    batch, heads, queries, width = query.shape
     if queries > 1:
-        return Kernel(128, 1)
-    # One query, as in generation, has kernels of its own. Past 512 keys, several blocks of threads share it.
-    if keys <= 128 or (keys <= 256 and heads <= 128):
-        return Kernel(64, 1)
-    return Kernel(128, 4) if keys <= 512 and (keys > 256 or heads >= 256) else None
+        return 128
+    # One query, as in generation, has kernels of its own. Given more keys, they share a row among warps.
+    is_short = key.shape[2] <= (256 if batch * heads <= 128 else 128)
+    return 64 if is_short and max(width, value.shape[3]) <= 128 else None
 
 
 def as_bias(mask: Tensor | None, dtype: torch.dtype) -> Tensor | None:
@@ -61,9 +55,9 @@ def _product(a: Tensor, b: Tensor, start: Tensor | None = None) -> Tensor:
         return torch.baddbmm(*(x.flatten(0, -3) for x in (start, a, b))).view_as(start)
 
 
-def _total(terms: Tensor, axis: int) -> Tensor:
+def _total(terms: Tensor) -> Tensor:
     with _in_chains():
-        return terms.sum(axis)
+        return terms.sum(-1)
 
 
 def _exponents(products: Tensor, bias: Tensor | None, is_causal: bool, scale: float) -> Tensor:
@@ -81,47 +75,33 @@ def _exponents(products: Tensor, bias: Tensor | None, is_causal: bool, scale: fl
 
 def _by_thread(weights: Tensor) -> Tensor:
     """Four threads share a row, as the tensor core leaves it: each has two neighbours of every eight."""
-    return _total(weights.unflatten(-1, (-1, 4, 2)).transpose(-2, -3).flatten(-2), -1)
-
-
-def _in_pairs(x: Tensor, axis: int, of_neighbours: bool = True) -> Tensor:
-    """The total along an axis of one or four, which stays. The first pairs are neighbours, or two apart."""
-    if x.shape[axis] == 1:
-        return x
-    pairs = _total(x.unflatten(axis, (2, 2)), axis + 1 if of_neighbours else axis)
-    return _total(pairs, axis).unsqueeze(axis)
+    weights = functional.pad(weights, (0, -weights.shape[-1] % 8))
+    return _total(weights.unflatten(-1, (-1, 4, 2)).transpose(-2, -3).flatten(-2))
 
 
 def attend(
-    kernel: Kernel,
     queries: Tensor,
     keys: Tensor,
     values: Tensor,
     bias: Tensor | None,
     is_causal: bool,
     scale: float,
+    block: int,
 ) -> Tensor:
     """In fp32, for (batch, heads, length, width). The caller's `precision` narrows the products' operands."""
-    size, warps = kernel
-    missing = -keys.shape[2] % (size if warps > 1 else 8)
     exponents = _exponents(_product(queries, keys.mT), bias, is_causal, scale)
-    exponents = functional.pad(exponents, (0, missing), value=-math.inf).flatten(0, 1)
-    values = functional.pad(values, (0, 0, 0, missing)).flatten(0, 1)
-
-    # From here on the axes are the head, the warp, the query, and the key, thread or output's entry.
-    heads, length, _ = exponents.shape
-    largest = exponents.new_full((heads, 1, length, 1), -math.inf)
-    totals = exponents.new_zeros(heads, 1, length, 4)
-    output = exponents.new_zeros(heads, warps, length, values.shape[2])
-    for block, its_values in zip(exponents.split(size, 2), values.split(size, 1), strict=True):
+    rows = queries.shape[:3]
+    largest = exponents.new_full((*rows, 1), -math.inf)
+    totals = exponents.new_zeros(*rows, 4)
+    output = exponents.new_zeros(*rows, values.shape[3])
+    for its_exponents, its_values in zip(exponents.split(block, 3), values.split(block, 2), strict=True):
         before = largest
-        largest = before.maximum(block.detach().amax(2, keepdim=True)[:, None])
+        largest = before.maximum(its_exponents.detach().amax(3, keepdim=True))
         shift = largest.where(largest > -math.inf, 0)  # a row with no key so far gets no weights
         shrink = (before - shift).exp2()
-        weights = (block.unflatten(2, (warps, -1)).transpose(1, 2) - shift).exp2()
-        totals = torch.addcmul(_in_pairs(_by_thread(weights), 1), totals, shrink)
-        output = _product(weights, its_values.unflatten(1, (warps, -1)), start=output * shrink)
-    total = _in_pairs(totals, 3)
+        weights = (its_exponents - shift).exp2()
+        totals = torch.addcmul(_by_thread(weights), totals, shrink)
+        output = _product(weights, its_values, start=output * shrink)
+    total = _total(_total(totals.unflatten(3, (2, 2))))[..., None]
     with using(division="approx"):
-        inverse = total.where(total != 0, 1).reciprocal()
-    return (_in_pairs(output, 1, of_neighbours=False) * inverse).view(*queries.shape[:3], -1)
+        return output * total.where(total != 0, 1).reciprocal()

@@ -1,5 +1,7 @@
 """Add a product in its kernel's very order, where that was recorded or supplied, and say so where not."""
 
+from typing import Literal
+
 import numpy as np
 from torch import Tensor
 
@@ -14,12 +16,14 @@ from precisionlab.programs.device.tiles import tile_by_tile
 from precisionlab.pytorch.conditions import Conditions
 from precisionlab.pytorch.tensors import to_numpy
 
-_SUPPLIED = "added in the order that was supplied"
-_SLICED = Choice(
-    "a sliced operand",
-    "its rows start off 16 bytes, which changes the kernel, so only the size of the error is modelled",
-    "assumed",
-)
+# A plain `mm` or `bmm`, an `addmm` that only adds a row, or any other product, such as a convolution.
+Form = Literal["plain", "bias", "other"]
+
+
+def _unknown(name: str) -> Choice:
+    return Choice(
+        name, "its kernel's order is not known, so only the size of the error is modelled", "assumed"
+    )
 
 
 def _is_transposed(x: Tensor) -> bool:
@@ -34,39 +38,46 @@ def _is_sliced(x: Tensor) -> bool:
     return matrix.stride(1) == 1 and any(each * x.itemsize % 16 for each in (x.storage_offset(), gap))
 
 
-def _shape_of(conditions: Conditions, product: Product, a: Tensor, b: Tensor) -> cublas.Shape | None:
-    """None, unless it is a call of the GPU's library, and the settings leave that its own arithmetic."""
+def _has_a_kernels_order(conditions: Conditions, product: Product) -> bool:
+    """Whether it is a call of the GPU's library, to which the settings leave its own arithmetic."""
     work = product.work
     recipe = product.plan.recipe
     fmt = recipe.operand.fmt
     is_as_stored = work.fmt.bits >= 16 and (fmt == work.fmt or (work.fmt, fmt) == (FP32, TF32))
     is_changed = conditions.has_demands or recipe.passes > 1 or recipe.scaling or product.settings.product_fmt
-    is_a_call = conditions.follows_gpu and work.op == "matmul" and not conditions.origin.is_fused
-    if not (is_a_call and is_as_stored and work.depth > 1) or is_changed:  # one term has no order
-        return None
-    transposes = _is_transposed(a), _is_transposed(b)
-    return cublas.Shape(str(fmt), work.rows, work.depth, work.columns, *transposes, batch=work.batch)
+    is_a_call = conditions.follows_gpu and not conditions.origin.is_fused
+    return is_a_call and is_as_stored and work.depth > 1 and not is_changed
 
 
-def multiply(
-    conditions: Conditions, product: Product, a: Tensor, b: Tensor, has_bias: bool
-) -> np.ndarray | None:
+def multiply(conditions: Conditions, product: Product, a: Tensor, b: Tensor, form: Form) -> np.ndarray | None:
     """a @ b before its bias and its last rounding, for a batch. None leaves it to the library's habits."""
-    if not (shape := _shape_of(conditions, product, a, b)):
+    if not _has_a_kernels_order(conditions, product):
+        return None
+    work = product.work
+    if form == "other":
+        conditions.note([_unknown("a convolution" if work.op == "conv" else "a product")])
         return None
     if _is_sliced(a) or _is_sliced(b):
-        conditions.note([_SLICED])
+        conditions.note([_unknown("a product of an unevenly sliced tensor")])
         return None
-    shape = shape._replace(has_bias=has_bias)
+    sizes = work.rows, work.depth, work.columns
+    shape = cublas.Shape(
+        str(product.plan.operand_fmt),
+        *sizes,
+        _is_transposed(a),
+        _is_transposed(b),
+        form == "bias",
+        work.batch,
+    )
     recipe = product.plan.recipe
     product.plan.enforce()
     if settings := conditions.origin.orders.get(shape):
-        conditions.note([Choice(f"`{shape}`", _SUPPLIED, "recorded")])
+        conditions.note([Choice(f"`{shape}`", cublas.SUPPLIED, "recorded")])
         recipe = plan_for("matmul", supplied_orders.before_the_bias(settings)).recipe
         return tile_by_tile(to_numpy(a), to_numpy(b), None, recipe)
     is_hopper = DEVICES[conditions.asked.device].architecture == "Hopper"
-    if is_hopper and isinstance(recipe.unit, TensorCore) and (parts := cublas.recorded_parts(shape)):
-        conditions.note([cublas.RECORDED])
-        return cublas.multiply(to_numpy(a), to_numpy(b), recipe, parts, shape.columns)
+    if is_hopper and isinstance(recipe.unit, TensorCore) and (cut := cublas.recorded_cut(shape)):
+        conditions.note([Choice(f"`{shape}`", cublas.RECORDED, "recorded")])
+        return cublas.multiply(to_numpy(a), to_numpy(b), recipe, cut, shape.columns)
     conditions.note([Choice(f"`{shape}`", cublas.UNRECORDED, "assumed")])
     return None

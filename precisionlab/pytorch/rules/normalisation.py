@@ -7,16 +7,22 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from precisionlab.programs.device.habits import Choice
 from precisionlab.pytorch.arithmetic import elementary, fused, ideal, loaded, stored
 from precisionlab.pytorch.conditions import Conditions
 from precisionlab.pytorch.operators import tensors_in
 from precisionlab.pytorch.rules import rowwise, threads
 from precisionlab.pytorch.rules.reductions import moments
-from precisionlab.pytorch.tensors import HALVES
+from precisionlab.pytorch.tensors import HALVES, is_dense
 
 Gradients = tuple[Tensor | None, ...]
 _MOST_THREADS = 1024  # in a block
 _MOST_SHARED_COLUMNS = 64  # with more entries after its axis, a softmax gets one thread for each sum
+_UNEVEN_RMS_NORM = Choice(
+    "`rms_norm`",
+    "its rows do not start on multiples of 4, so only the size of the error is modelled",
+    "assumed",
+)
 
 
 def _softmax_total(terms: Tensor, dim: int, source: Tensor | None = None) -> Tensor:
@@ -95,6 +101,31 @@ def layer_norm(
     # A missing bias is -0, which leaves the sign of every zero alone.
     offset = _along(conditions, bias, [-1], -0.0)
     return [fused((rows - mean) * scale, _along(conditions, weight, [-1], 1), offset), mean, scale]
+
+
+def rms_norm(
+    conditions: Conditions,
+    x: Tensor,
+    shape: Sequence[int],
+    weight: Tensor | None = None,
+    epsilon: float | None = None,
+) -> Tensor:
+    """A GPU has a kernel for what the CPU writes as a formula, so this stands above autograd."""
+    has_fitting_weight = weight is None or (weight.dtype, list(weight.shape)) == (x.dtype, list(shape))
+    is_valid = x.numel() and shape and list(x.shape[-len(shape) :]) == list(shape) and is_dense(x)
+    is_left_open = conditions.follows_gpu and not (conditions.has_demands or conditions.is_of_any_kernel)
+    if not (is_valid and has_fitting_weight and is_left_open and x.dtype in (*HALVES, torch.float32)):
+        return NotImplemented
+    length = math.prod(shape)
+    if not rowwise.loads_neighbours(length, tensors_in([x, weight])):
+        conditions.note([_UNEVEN_RMS_NORM])
+        return NotImplemented
+    values = x.float()
+    # By a Python number, the division would be a multiplication.
+    mean_squares = rowwise.sums_of_squares(values.reshape(-1, length)) / torch.full((), length).to(values)
+    scale = (mean_squares + (torch.finfo(torch.float32).eps if epsilon is None else epsilon)).rsqrt()
+    result = values * scale.view(*x.shape[: -len(shape)], *[1] * len(shape))
+    return (result if weight is None else result * weight).to(x.dtype)
 
 
 def _by_channel(x: Tensor) -> tuple[list[int], list[int]]:

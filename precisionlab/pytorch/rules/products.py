@@ -18,6 +18,7 @@ from precisionlab.programs.device.tiles import rounded, tile_by_tile
 from precisionlab.pytorch.arithmetic import is_one_chain, operate, stored
 from precisionlab.pytorch.conditions import Conditions
 from precisionlab.pytorch.rules import entrywise, known_orders
+from precisionlab.pytorch.rules.known_orders import Form
 from precisionlab.pytorch.tensors import format_of, from_numpy, to_numpy, wide
 
 Op = Literal["matmul", "conv"]
@@ -58,7 +59,7 @@ def _planned(conditions: Conditions, a: Tensor, b: Tensor, op: Op, **traits: Any
 
 
 def multiply(
-    conditions: Conditions, a: Tensor, b: Tensor, op: Op = "matmul", has_bias: bool = False, **traits: Any
+    conditions: Conditions, a: Tensor, b: Tensor, op: Op = "matmul", form: Form = "other", **traits: Any
 ) -> Tensor:
     """a @ b, for shapes (batch, rows, depth) and (batch, depth, columns), before its last rounding."""
     if a.is_complex():  # one real product, twice as deep, for each part
@@ -74,7 +75,7 @@ def multiply(
         if product.has_native_sums(sums):
             conditions.note(product.choices(sums))
             return _natively(conditions, product, a, b)
-        total = known_orders.multiply(conditions, product, a, b, has_bias)
+        total = known_orders.multiply(conditions, product, a, b, form)
         if total is None:
             conditions.note(product.choices(sums))
             total = library_products.multiply(product, to_numpy(a), to_numpy(b), conditions.draw_key())
@@ -128,7 +129,9 @@ def _with_bias(conditions: Conditions, total: Tensor, bias: Tensor, beta: float 
 def product(conditions: Conditions, a: Tensor, b: Tensor, out_dtype: torch.dtype | None = None) -> Tensor:
     if a.dtype != b.dtype or not _is_valid(a, b):
         return NotImplemented
-    return _finished(conditions, _of_any_rank(conditions, a, b), out_dtype or a.dtype)
+    # With a dtype for its result, as in `grouped_product` too, it has a kernel of its own.
+    total = _of_any_rank(conditions, a, b, form="other" if out_dtype else "plain")
+    return _finished(conditions, total, out_dtype or a.dtype)
 
 
 def conjugate_dot(conditions: Conditions, a: Tensor, b: Tensor) -> Tensor:
@@ -157,9 +160,9 @@ def added_product(
     # What is scaled by zero is not read, so its NaNs do not count.
     total = wide(a.new_zeros(shape))
     if alpha:
-        # Only a plain row goes to the kernels that add a bias themselves.
-        has_bias = bias.shape == shape[1:] and a.ndim == 2 and beta == 1
-        total = _scaled(conditions, _of_any_rank(conditions, a, b, has_bias=has_bias), alpha)
+        adds_a_row = a.ndim == 2 and bias.shape == shape[1:] and bias.is_contiguous() and alpha == beta == 1
+        form = "bias" if adds_a_row and not out_dtype else "other"
+        total = _scaled(conditions, _of_any_rank(conditions, a, b, form=form), alpha)
     return _finished(
         conditions, _with_bias(conditions, total, bias, beta) if beta else total, out_dtype or a.dtype
     )

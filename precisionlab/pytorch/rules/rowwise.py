@@ -1,6 +1,6 @@
 """The orders of the kernels that give each row of a tensor to one block of threads.
 
-Those are softmax's and layer norm's. PyTorch has several of each, and picks by the row's length and place.
+Those are softmax's, layer norm's and RMS norm's. PyTorch picks among several by a row's length and place.
 """
 
 import functools
@@ -102,13 +102,26 @@ def _halved(moments: _Moments, merge: Callable[[_Moments, _Moments], _Moments]) 
     return _Moments(*(each[..., 0] for each in moments))
 
 
+def loads_neighbours(length: int, stored: Iterable[Tensor]) -> bool:
+    """Whether a norm's quicker kernel can take rows of this length. `stored` are the call's own tensors."""
+    return not any(place % _NORM_NEIGHBOURS for place in (length, *map(_first_place, stored)))
+
+
+def sums_of_squares(x: Tensor) -> Tensor:
+    """Of each row of a matrix, as that kernel adds them for RMS norm. These steps run under the emulation."""
+    totals = x.new_zeros(len(x), _NORM_THREADS[0])
+    for term in _in_turns(x, _NORM_THREADS[0], _NORM_NEIGHBOURS).unbind(1):
+        totals = torch.addcmul(totals, term, term)
+    return in_warps(totals)
+
+
 def layer_norm_moments(x: Tensor, stored: Iterable[Tensor]) -> tuple[Tensor, Tensor]:
-    """The variance and mean of each row of an fp32 matrix. `stored` are the call's own tensors."""
+    """The variance and mean of each row of an fp32 matrix."""
     length = x.shape[1]
-    if any(place % _NORM_NEIGHBOURS for place in (length, *map(_first_place, stored))):
-        moments, merge = _running(x, _NORM_THREADS[1], 1), _by_a_step
-    else:
+    if loads_neighbours(length, stored):
         moments, merge = _running(x, _NORM_THREADS[0], _NORM_NEIGHBOURS), _by_shares
+    else:
+        moments, merge = _running(x, _NORM_THREADS[1], 1), _by_a_step
     warps = _Moments(*(each.unflatten(-1, (-1, WARP)) for each in moments))
     _, mean, squares = _halved(_halved(warps, merge), merge)
     return squares[:, None] / length, mean[:, None]

@@ -253,6 +253,7 @@ RECORDED = set(_RECORDED.split())
 # Written as plain operations, above autograd, since a CPU and a GPU would pick different fused kernels.
 COMPOSITES: dict[torch_internals.Overload, Rule] = {
     _aten.scaled_dot_product_attention.default: attention.attention,
+    _aten.rms_norm.default: normalisation.rms_norm,
     _aten.dropout.default: dropout.dropout,
     **{
         overload: partial(rule, cell)
