@@ -9,6 +9,7 @@ import jax
 
 from precisionlab.controls.keywords import Keywords
 from precisionlab.controls.settings import Settings, takes_fields
+from precisionlab.programs.device.supplied_orders import Orders
 from precisionlab.programs.jax import api
 from precisionlab.programs.report.report import Report
 from precisionlab.programs.request import Request, Sums
@@ -31,6 +32,7 @@ def emulate(
     *,
     sums: Sums = "device",
     native: Iterable[str] = (),
+    orders: Orders | None = None,
     key: jax.Array | None = None,
     progress: bool = True,
     settings: Settings | None = None,
@@ -41,13 +43,14 @@ def emulate(
     Where they leave a choice, such as the order of a sum, it follows the habits of the device's libraries.
 
     `fmt` casts the floating-point arguments; after that, each value keeps the format of its dtype.
-    **Elementary functions are computed in float64 and rounded once**, which is not a GPU's own approximation.
+    **Only some elementary functions are the GPU's own.** The rest are ideal, and `blame` lists them.
 
     Args:
         function: A JAX function of any pytrees. A PyTorch module runs as under `pl.pytorch.emulate`.
         sums: With "native", a product's operands are rounded as on the device, and this machine adds them up.
             That is several times quicker, and keeps the error's size but fewer of its bits.
         native: Primitives, by name, that may run in this machine's own arithmetic.
+        orders: For a PyTorch module: what `pl.probe_products` measured, or its file.
         key: A JAX random key, which only stochastic rounding needs.
         progress: Whether a run of more than a few seconds shows its progress.
         settings: Used in place of the current ones. Any field of `pl.Settings`, as a keyword, goes on top.
@@ -58,7 +61,7 @@ def emulate(
     >>> print(pl.emulate(lambda x: (x + 256) - 256, fmt="bf16")(0.5))
     0
     """
-    request = Request.read(sums, native, key, progress, settings, fields)
+    request = Request.read(sums, native, key, progress, settings, fields, orders)
     if is_pytorch(function):
         from precisionlab.pytorch.emulation import emulated
 
@@ -72,6 +75,7 @@ def blame(
     *,
     sums: Sums = "device",
     native: Iterable[str] = (),
+    orders: Orders | None = None,
     key: jax.Array | None = None,
     progress: bool = True,
     settings: Settings | None = None,
@@ -87,6 +91,7 @@ def blame(
         sums: With "native", a product's operands are rounded as on the device, and this machine adds them up.
             That is several times quicker, and keeps the error's size but fewer of its bits.
         native: Primitives, by name, that may run in this machine's own arithmetic.
+        orders: For a PyTorch module: what `pl.probe_products` measured, or its file.
         key: A JAX random key, which only stochastic rounding needs.
         progress: Whether a run of more than a few seconds shows its progress.
         settings: Used in place of the current ones. Any field of `pl.Settings`, as a keyword, goes on top.
@@ -99,7 +104,7 @@ def blame(
     >>> report.error, report.rows[0].primitive
     (1.0, 'add')
     """
-    request = Request.read(sums, native, key, progress, settings, fields)
+    request = Request.read(sums, native, key, progress, settings, fields, orders)
     if is_pytorch(function):
         from precisionlab.pytorch.blaming import blamed
 

@@ -10,6 +10,9 @@ from precisionlab.controls.scope import resolve
 from precisionlab.controls.settings import Settings
 from precisionlab.floats.formats import DTYPE_FORMATS, Format
 from precisionlab.messages import choose
+from precisionlab.programs.device import supplied_orders
+from precisionlab.programs.device.cublas import Shape
+from precisionlab.programs.device.supplied_orders import Orders
 
 Sums = Literal["device", "native"]
 
@@ -22,6 +25,7 @@ class Request:
     progress: bool
     given: Settings | None  # in place of the current ones
     fields: Mapping[str, Any]
+    orders: Mapping[Shape, Settings]  # those that the user has measured for a PyTorch program's products
 
     @classmethod
     def read(
@@ -32,13 +36,18 @@ class Request:
         progress: bool,
         settings: Settings | None,
         fields: Mapping[str, Any],
+        orders: Orders | None = None,
     ) -> Self:
         """Refuse a bad request at once, rather than at the first call."""
         resolve(settings, fields)
         names = [native] if isinstance(native, str) or not isinstance(native, Iterable) else list(native)
         if not all(isinstance(name, str) for name in names):
             raise TypeError(f"`native` must list primitives by name, such as ['cholesky'], not {native!r}.")
-        return cls(choose("sums", sums, get_args(Sums)), frozenset(names), key, progress, settings, fields)
+        sums = choose("sums", sums, get_args(Sums))
+        measured = supplied_orders.read(orders)
+        if measured and sums == "native":
+            raise ValueError("With sums='native' this machine picks the order, so it would drop `orders`.")
+        return cls(sums, frozenset(names), key, progress, settings, fields, measured)
 
     @property
     def has_registry(self) -> bool:
@@ -47,6 +56,8 @@ class Request:
 
     def settings(self, framework: Literal["jax", "torch"]) -> Settings:
         """Those of a run that begins now. Unless they name another's, this framework's defaults apply."""
+        if self.orders and framework == "jax":
+            raise ValueError("`orders` are those of PyTorch's products. In JAX, use pl.using(order=...).")
         settings = resolve(self.given, self.fields)
         return settings.replace(framework=settings.framework or framework)
 

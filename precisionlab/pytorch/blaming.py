@@ -13,7 +13,6 @@ from precisionlab.compute.execution import kernel_context
 from precisionlab.controls.keywords import Keywords
 from precisionlab.controls.settings import Settings, takes_fields
 from precisionlab.messages import progress_bar
-from precisionlab.programs.device.cublas import Shape
 from precisionlab.programs.device.supplied_orders import Orders
 from precisionlab.programs.report import containers
 from precisionlab.programs.report.record import Site
@@ -21,7 +20,7 @@ from precisionlab.programs.report.report import Report, conclude, definition
 from precisionlab.programs.report.scopes import ModelScope
 from precisionlab.programs.request import Request, Sums, check_callable
 from precisionlab.pytorch import backends, torch_internals
-from precisionlab.pytorch.conditions import opening_settings, supplied
+from precisionlab.pytorch.conditions import opening_settings
 from precisionlab.pytorch.emulation import call
 from precisionlab.pytorch.module_dtypes import dtype_for
 from precisionlab.pytorch.sites import Sites
@@ -55,11 +54,7 @@ def _not_compared(leaves: list[Any], tape: Tape, site: Site) -> Iterator[str]:
 
 
 def report_on(
-    function: Callable[..., object],
-    args: Sequence[Any],
-    kwargs: Mapping[str, Any],
-    request: Request,
-    orders: Mapping[Shape, Settings] | None = None,
+    function: Callable[..., object], args: Sequence[Any], kwargs: Mapping[str, Any], request: Request
 ) -> Report:
     sites = Sites(sys._getframe())
     given = [getattr(function, "__self__", function), *flatten((args, kwargs)).leaves]
@@ -70,7 +65,7 @@ def report_on(
     if not request.has_registry:
         settings = settings.replace(registry=backends.registry())
     with Watch(tape):
-        result = call(function, args, kwargs, request, tape, orders)
+        result = call(function, args, kwargs, request, tape)
     _, leaves, rebuild = flatten(result)
 
     # Cut loose from the graph, a result cannot lead a later backward pass into this record.
@@ -130,16 +125,13 @@ def blame(
     >>> report.error, report.rows[0].primitive
     (1.0, 'add')
     """
-    return blamed(function, Request.read(sums, native, key, progress, settings, fields), orders)
+    return blamed(function, Request.read(sums, native, key, progress, settings, fields, orders))
 
 
-def blamed(
-    function: Callable[..., object], request: Request, orders: Orders | None = None
-) -> Callable[..., Report]:
+def blamed(function: Callable[..., object], request: Request) -> Callable[..., Report]:
     """What `blame` makes of a function, by either door."""
     check_callable(function)
     dtype_for(opening_settings(request).fmt)
-    measured = supplied(orders, request)
 
     def run(*args: object, **kwargs: object) -> Report:
         # A block around this call would emulate the reference too.
@@ -148,7 +140,7 @@ def blamed(
             np.errstate(all="ignore"),
             progress_bar("blame", request.progress),
         ):
-            return report_on(function, args, kwargs, request, measured)
+            return report_on(function, args, kwargs, request)
 
     return run
 

@@ -1,7 +1,7 @@
 """What a rule is told about the conditions under which one operation runs."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import jax
@@ -12,10 +12,7 @@ from precisionlab.controls.settings import Settings
 from precisionlab.floats.modes import Rounding
 from precisionlab.floats.rounding import fold
 from precisionlab.hardware.devices import DEVICES, Evidence
-from precisionlab.programs.device import supplied_orders
-from precisionlab.programs.device.cublas import Shape
 from precisionlab.programs.device.habits import Choice, Habit, Work, choices_of, habits_for
-from precisionlab.programs.device.supplied_orders import Orders
 from precisionlab.programs.report.record import Site
 from precisionlab.programs.request import Request
 from precisionlab.pytorch import backends
@@ -29,7 +26,6 @@ class Origin(NamedTuple):
     is_native: bool = False  # inside an operation that `native` lists
     site: Site | None = None  # under `blame`, where it stands
     has_registry: bool = False  # whether this block, or one around it, was given one in place of the real
-    orders: Mapping[Shape, Settings] = {}  # those that the user has measured, for this block or one around it
     is_fused: bool = False  # a step of an operation that a GPU runs as one kernel
 
 
@@ -39,13 +35,6 @@ def opening_settings(request: Request) -> Settings:
         raise ValueError("A PyTorch program cannot have framework='jax'. Leave `framework` out.")
     check_key(request.key, settings.is_stochastic)
     return settings
-
-
-def supplied(orders: Orders | None, request: Request) -> dict[Shape, Settings]:
-    found = supplied_orders.read(orders)
-    if found and request.sums == "native":
-        raise ValueError("With sums='native' this machine picks the order, so it would drop `orders`.")
-    return found
 
 
 def refuse_what_is_dropped(settings: Settings) -> None:

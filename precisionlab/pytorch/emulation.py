@@ -11,10 +11,9 @@ from precisionlab.controls.keywords import Keywords
 from precisionlab.controls.scope import decorate
 from precisionlab.controls.settings import Settings, takes_fields
 from precisionlab.messages import Function, progress_bar
-from precisionlab.programs.device.cublas import Shape
 from precisionlab.programs.device.supplied_orders import Orders
 from precisionlab.programs.request import Request, Sums
-from precisionlab.pytorch.conditions import Origin, opening_settings, supplied
+from precisionlab.pytorch.conditions import Origin, opening_settings
 from precisionlab.pytorch.mode import Emulation
 from precisionlab.pytorch.module_dtypes import call_in, dtype_for
 from precisionlab.pytorch.overrides import emulating
@@ -61,14 +60,13 @@ def emulate(
     ...     torch.tensor([4099.0]) @ torch.ones(1)
     tensor(4100.)
     """
-    request = Request.read(sums, native, key, progress, settings, fields)
+    request = Request.read(sums, native, key, progress, settings, fields, orders)
     opening_settings(request)  # refuses a bad request here, and not at the `with`
-    measured = supplied(orders, request)
 
     def block() -> Generator[Settings]:
         with (
             progress_bar("emulate", progress),
-            emulating(Origin(request, opening_settings(request), orders=measured)) as inside,
+            emulating(Origin(request, opening_settings(request))) as inside,
         ):
             yield inside
 
@@ -81,12 +79,11 @@ def call(
     kwargs: Mapping[str, object],
     request: Request,
     mode: Emulation | None = None,
-    orders: Mapping[Shape, Settings] | None = None,
 ) -> Any:
     """One call has arguments and weights to cast, and so can honour `fmt`."""
     settings = opening_settings(request)
     dtype = dtype_for(settings.fmt)
-    with emulating(Origin(request, settings.replace(fmt=None), orders=orders or {}), mode):
+    with emulating(Origin(request, settings.replace(fmt=None)), mode):
         return call_in(dtype, function, args, kwargs) if dtype else function(*args, **kwargs)
 
 

@@ -1,6 +1,7 @@
 """The dispatch mode, which sees each of PyTorch's operations on its thread, forward and backward."""
 
 import contextlib
+import dataclasses
 import itertools
 import os
 import sys
@@ -118,7 +119,8 @@ class Emulation(torch_internals.TorchDispatchMode):
         if block.request.has_registry or any(each.has_registry for each in self.blocks):
             block = block._replace(has_registry=True)
         if self.blocks:
-            block = block._replace(orders={**self.blocks[-1].orders, **block.orders})
+            orders = {**self.blocks[-1].request.orders, **block.request.orders}
+            block = block._replace(request=dataclasses.replace(block.request, orders=orders))
         with using(block.settings) as settings:
             scope = in_force()[-1]
             self._open[scope] = block

@@ -89,3 +89,8 @@ def test_wrong_orders_are_refused(orders, error, words):
 def test_the_result_stays_unrounded_for_the_bias_and_the_partial_sums_do_not(tree, expected):
     settings = supplied_orders.before_the_bias(pl.Settings(order=pl.Order(tree), partials="bf16"))
     assert pl.matmul(np.float32([256, 1, 1, 0.5]), np.ones(4, np.float32), settings=settings) == expected
+
+
+def test_a_jax_program_refuses_orders():
+    with pytest.raises(ValueError, match="those of PyTorch's products"):
+        pl.emulate(lambda x: x @ x, orders={SMALL: PAIRS})(np.ones((2, 2), np.float32))

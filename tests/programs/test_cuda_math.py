@@ -28,6 +28,13 @@ def test_four_million_operands_of_every_size_have_the_gpus_bits(name, remainder)
     assert digests.digest(cuda_math.evaluate(name, digests.operands(remainder))) == RECORDED[name][remainder]
 
 
+@pytest.mark.parametrize("remainder", [20, 512], ids=["the last bit of pi", "a step that rounds once"])
+def test_the_sine_has_the_gpus_bits_where_one_operand_in_a_billion_depends_on(remainder):
+    assert (
+        digests.digest(cuda_math.evaluate("sin", digests.operands(remainder))) == RECORDED["sin"][remainder]
+    )
+
+
 def test_a_digest_sees_one_last_bit_and_the_sign_of_a_zero():
     x = np.float32([0, 1, 2, np.nan])
     others = np.float32([-0.0, 1, 2, np.nan]), np.float32([0, 1, 2 + 2**-22, np.nan]), x[[0, 2, 1, 3]]

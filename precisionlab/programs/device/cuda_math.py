@@ -28,6 +28,8 @@ from precisionlab.programs.device import special_unit
 from precisionlab.programs.device.arrays import Array
 from precisionlab.programs.device.tiles import entry_by_entry
 
+Operand = jax.Array | float
+
 
 def _constants(patterns: str) -> list[float]:
     return np.frombuffer(bytes.fromhex(patterns), ">f4").tolist()
@@ -49,15 +51,16 @@ _MANY_TURNS = 105615  # from here on, three parts of π/2 are too few
 _BITS_OF_TWO_OVER_PI = 0xA2F9836E_4E441529_FC2757D1_F534DDC0_DB629599_3C439041  # the first 192
 
 
-def _fma(a: jax.Array | float, b: jax.Array | float, c: jax.Array | float) -> jax.Array:
-    """A third of the cost of `IN_FP32.fma`. It rounds twice, and has no subnormals.
+def _fma(a: Operand, b: Operand, c: Operand) -> jax.Array:
+    return IN_FP32.fma(*(jnp.asarray(x, float) for x in (a, b, c)))
 
-    Neither changes any result of the functions below, as the comparison of all their operands shows.
-    """
+
+def _quick_fma(a: Operand, b: Operand, c: Operand) -> jax.Array:
+    """It rounds twice, and has no subnormals. Where it stands, that changes no result for any operand."""
     return round_float(jnp.asarray(a * b + c, float), _TO_24_BITS)
 
 
-def _times(a: jax.Array, b: jax.Array | float) -> jax.Array:
+def _times(a: jax.Array, b: Operand) -> jax.Array:
     return round_float(a * b, _TO_24_BITS)
 
 
@@ -66,8 +69,10 @@ def _plus_zero(x: jax.Array) -> jax.Array:
     return jnp.where(x == 0, 0.0, x)
 
 
-def _polynomial(coefficients: list[Any], x: jax.Array) -> jax.Array:
-    return functools.reduce(lambda total, coefficient: _fma(total, x, coefficient), coefficients)
+def _polynomial(
+    coefficients: list[Any], x: jax.Array, fma: Callable[..., jax.Array] = _quick_fma
+) -> jax.Array:
+    return functools.reduce(lambda total, coefficient: fma(total, x, coefficient), coefficients)
 
 
 def _either(condition: jax.Array, first: list[float], second: list[float]) -> list[jax.Array]:
@@ -83,17 +88,17 @@ def exp2(x: jax.Array) -> jax.Array:
 
 def exp(x: jax.Array) -> jax.Array:
     """2**whole · 2**rest, where `whole` is x · log2(e), rounded down and kept within fp32's exponents."""
-    whole = jnp.floor(jnp.clip(_fma(x, _EXP_SCALE, 0.5), 0, 1) * 252) - 126
-    rest = _fma(x, _LOG2_E[1], _fma(x, _LOG2_E[0], -whole))
+    whole = jnp.floor(jnp.clip(_quick_fma(x, _EXP_SCALE, 0.5), 0, 1) * 252) - 126
+    rest = _quick_fma(x, _LOG2_E[1], _quick_fma(x, _LOG2_E[0], -whole))
     return IN_FP32.mul(special_unit.exp2(rest), power_of_two(whole.astype(jnp.int32), FP64))
 
 
 def tanh(x: jax.Array) -> jax.Array:
     size = jnp.abs(x)
     power = special_unit.exp2(_times(size, 2 * _LOG2_E[0]))
-    outer = jnp.where(size >= _TANH_FLAT, 1, _fma(reciprocal(_fma(power, 1, 1)), -2, 1))
+    outer = jnp.where(size >= _TANH_FLAT, 1, _quick_fma(reciprocal(_quick_fma(power, 1, 1)), -2, 1))
     square = _times(x, x)
-    inner = _fma(_plus_zero(_times(_polynomial(_TANH, square), square)), x, x)
+    inner = _quick_fma(_plus_zero(_times(_polynomial(_TANH, square), square)), x, x)
     return jnp.where(size >= _TANH_NEAR_ZERO, jnp.copysign(outer, x), inner)
 
 
@@ -103,15 +108,15 @@ def erf(x: jax.Array) -> jax.Array:
     is_outer = size >= _ERF_NEAR_ZERO
     series = _polynomial(_either(is_outer, _ERF_OUTER, _ERF_INNER), jnp.where(is_outer, size, _times(x, x)))
     factor = jnp.where(is_outer, -size, x)
-    series = IN_FP32.fma(series, factor, factor)
-    return jnp.where(is_outer, jnp.copysign(_fma(special_unit.exp2(series), -1, 1), x), series)
+    series = _fma(series, factor, factor)
+    return jnp.where(is_outer, jnp.copysign(_quick_fma(special_unit.exp2(series), -1, 1), x), series)
 
 
 def log(x: jax.Array) -> jax.Array:
     """x is a power of two, times a number from 2/3 to 4/3."""
     exponent = (to_bits(x) - to_bits(jnp.float64(_TWO_THIRDS))).astype(jnp.int64) >> FP64.fraction_bits
     rest = x * power_of_two(-exponent, FP64) - 1
-    result = _fma(exponent, _LN_2, _fma(_times(rest, _polynomial(_LOG, rest)), rest, rest))
+    result = _quick_fma(exponent, _LN_2, _quick_fma(_times(rest, _polynomial(_LOG, rest)), rest, rest))
     return jnp.where((x > 0) & (x < jnp.inf), result, jnp.where(x == 0, -jnp.inf, jnp.sqrt(x)))
 
 
@@ -125,7 +130,10 @@ def _of_many_turns(x: jax.Array) -> tuple[jax.Array, jax.Array]:
     high, middle, low = (significand * jnp.asarray(row)[exponent] for row in words)
     turns = (high << 32) + middle + (low >> 32)
     quadrant = (turns + 2**61 >> 62).astype(jnp.int32)
-    angle = _times((turns << 2).astype(jnp.int64).astype(float), math.pi / 2**65)
+    rest = (turns << 2).astype(jnp.int64)
+    # CUDA takes the size of a negative rest by inverting its bits, which leaves it one unit short.
+    # Its π is the float64 number above the true one.
+    angle = _times(jnp.where(rest < 0, rest + 1, rest).astype(float), math.nextafter(math.pi, 4) / 2**65)
     return jnp.where(x < 0, -quadrant, quadrant), jnp.where(x < 0, -angle, angle)
 
 
@@ -143,9 +151,8 @@ def _wave(quarter_turns: int, x: jax.Array) -> jax.Array:
     is_sine = quadrant & 1 == 0
     square = _times(angle, angle)
     leading = jnp.where(is_sine, angle, 1)
-    result = _fma(
-        _polynomial(_either(is_sine, _SIN, _COS), square), _plus_zero(_times(square, leading)), leading
-    )
+    series = _polynomial(_either(is_sine, _SIN, _COS), square, _fma)
+    result = _fma(series, _plus_zero(_times(square, leading)), leading)
     return jnp.where(jnp.isinf(x), jnp.nan, jnp.where(quadrant & 2, _plus_zero(-result), result))
 
 

@@ -71,7 +71,7 @@ def multiply(conditions: Conditions, product: Product, a: Tensor, b: Tensor, for
     )
     recipe = product.plan.recipe
     product.plan.enforce()
-    if settings := conditions.origin.orders.get(shape):
+    if settings := conditions.origin.request.orders.get(shape):
         conditions.note([Choice(f"`{shape}`", cublas.SUPPLIED, "recorded")])
         recipe = plan_for("matmul", supplied_orders.before_the_bias(settings)).recipe
         return tile_by_tile(to_numpy(a), to_numpy(b), None, recipe)

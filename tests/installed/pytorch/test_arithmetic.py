@@ -57,12 +57,12 @@ def test_blame_follows_the_gpu_and_not_the_cpu():
 
 def test_what_was_not_recorded_is_listed_as_assumed():
     x = torch.randn(4, 8)
-    assert rules_of(lambda x: torch.linalg.cross(x[:, :3], x[:, 3:6]).exp(), x) == {
+    assert rules_of(lambda x: torch.linalg.cross(x[:, :3], x[:, 3:6]).expm1(), x) == {
         "`linalg_cross`": "assumed",
-        "`exp`": "assumed",
+        "`expm1`": "assumed",
     }
-    assert rules_of(lambda x: x.softmax(0), x) == {"`_softmax`": "recorded"}
-    assert rules_of(lambda x: x.softmax(0), x, device="a100") == {"`_softmax`": "assumed"}
+    assert rules_of(lambda x: x.softmax(0), x) == {"`_softmax`": "recorded", "`exp`": "recorded"}
+    assert rules_of(lambda x: x.softmax(0), x, device="a100") == {"`_softmax`": "assumed", "`exp`": "assumed"}
     assert rules_of(lambda x: x.softmax(0), x.double()) == {"`_softmax`": "assumed"}
     assert rules_of(lambda x: (x * x + x).relu().T, x) == {}
 
