@@ -15,7 +15,7 @@ from precisionlab.controls.planner import plan_for
 from precisionlab.controls.settings import Settings
 from precisionlab.floats.formats import as_format
 from precisionlab.floats.modes import Target
-from precisionlab.programs.device import cuda_math, tiles
+from precisionlab.programs.device import arrays, cuda_math, tiles
 from precisionlab.programs.device.arrays import Array
 from precisionlab.programs.device.elementary import round_ideal
 from precisionlab.programs.device.routines import ideal_function, own_function
@@ -121,20 +121,6 @@ def elementary(conditions: Conditions, name: str, x: Tensor) -> Tensor:
 
 def fused(a: Tensor, b: Tensor, c: Tensor) -> Tensor:
     """a · b + c inside a formula, which a GPU's compiler makes one instruction."""
-    total = torch.addcmul(c.double(), a.double(), b.double())
-    if a.dtype == torch.float32:
-        # A second rounding can go wrong only from a tie, and the last 28 bits of a tie are zero.
-        bits = total.view(torch.int64)
-        is_doubtful = bits << 36 == 0
-        if is_doubtful.any():
-            a_part, b_part, addend = (x.expand_as(total)[is_doubtful].double() for x in (a, b, c))
-            bits[is_doubtful] += _side(a_part * b_part, addend)
-    return total.to(a.dtype)
-
-
-def _side(first: Tensor, second: Tensor) -> Tensor:
-    """1 if their true sum is further from zero than their rounded sum, -1 if it is nearer, and 0 if equal."""
-    total = first + second
-    second_as_added = total - first
-    lost = (first - (total - second_as_added)) + (second - second_as_added)
-    return (lost.sign() * total.sign()).long()
+    if a.dtype != torch.float32:
+        return torch.addcmul(c.double(), a.double(), b.double()).to(a.dtype)
+    return torch.from_numpy(arrays.fused(to_numpy(a), to_numpy(b), to_numpy(c)))

@@ -56,3 +56,21 @@ def widened(x: Array) -> Any:
     """x in float64, or in complex128, if it holds floats."""
     with np.errstate(invalid="ignore"):
         return np.asarray(x, complex if is_complex(x) else float) if is_inexact(x) else carry(x)
+
+
+@np.errstate(all="ignore")
+def fused(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> np.ndarray:
+    """a · b + c for known float32 values, rounded once, with nothing to compile."""
+    product = np.multiply(a, b, dtype=float)
+    total = np.asarray(product + c)
+    bits = total.view(np.int64)
+    # A second rounding can go wrong only from a tie, and the last 28 bits of a tie are zero.
+    is_doubtful = bits << 36 == 0
+    if is_doubtful.any():
+        # Knuth's two-sum gives what was lost. A step of one ulp toward it takes the total off the tie.
+        c_as_added = total - product
+        lost = (product - (total - c_as_added)) + (c - c_as_added)
+        side = np.sign(lost) * total
+        bits += is_doubtful & (side > 0)
+        bits -= is_doubtful & (side < 0)
+    return total.astype(np.float32)

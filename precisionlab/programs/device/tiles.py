@@ -38,6 +38,7 @@ _LARGE_TILE = 256
 _WIDE_TILE = 1024
 _SHORTEST_DEPTH = 64
 _LONG_STRETCH = 256
+_MANY_MATRICES = 8  # in a batch, as a model's heads are
 _MOST_THREADS = 8  # more would only wait for Python
 # Past this many multiply-adds, a product repays the compilation of a tile that suits it.
 _MOST_TILED_WORK = 2**24
@@ -206,8 +207,8 @@ def tile_by_tile(
         return carry(matmul_kernel(a, b, key if recipe.is_stochastic else None, recipe=recipe))
 
     if may_stretch(recipe):
-        length = _LONG_STRETCH if is_large and depth % _LONG_STRETCH == 0 else _SHORTEST_DEPTH
-    if is_large:  # however small one tile is, they repay a quicker kernel together
+        length = max(math.gcd(depth, _LONG_STRETCH), _SHORTEST_DEPTH) if is_large else _SHORTEST_DEPTH
+    if is_large or batch >= _MANY_MATRICES:  # however small one tile is, they repay a quicker kernel together
         recipe = dataclasses.replace(recipe, unit=recipe.unit.repeated(_MOST_TILED_WORK))
     result = np.empty((batch, rows, columns), recipe.result.fmt.carrier)
     a, b = np.asarray(a), np.asarray(b)

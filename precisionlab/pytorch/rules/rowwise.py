@@ -4,22 +4,23 @@ Those are softmax's, layer norm's and RMS norm's. PyTorch picks among several by
 """
 
 import functools
-from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from collections.abc import Iterable
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from precisionlab.pytorch.arithmetic import fused
+from precisionlab.programs.device import welford
 from precisionlab.pytorch.rules.threads import WARP, by_alignment, chained, in_groups, in_lanes, in_warps
+from precisionlab.pytorch.tensors import to_numpy
 
 _SOFTMAX_THREADS = 1024
 _MOST_FOR_A_WARP = 2048  # terms
 _MOST_IN_REGISTERS = 9 * _SOFTMAX_THREADS
 _SHARED_BYTES = 48 * 1024 - 128  # of a block's shared memory, what is left for a row
 _LOAD_BYTES = 16
-_NORM_THREADS = 128, 512  # of the kernel that loads neighbours together, and of the one for any row
+_NORM_THREADS = 512
+_QUICK_NORM_THREADS = 128  # in the kernel that loads neighbours together
 _NORM_NEIGHBOURS = 4
 
 
@@ -57,51 +58,6 @@ def softmax_totals(terms: Tensor, stored: Tensor) -> Tensor:
     return by_alignment(terms, starts, width, functools.partial(_of_a_long_row, width))
 
 
-class _Moments(NamedTuple):
-    """Of the terms that each thread has seen, as Welford's method keeps them."""
-
-    count: Tensor
-    mean: Tensor
-    squares: Tensor  # the sum of the squared distances from that mean
-
-
-def _running(x: Tensor, threads: int, width: int) -> _Moments:
-    count = x.new_zeros(threads)
-    mean = squares = x.new_zeros(len(x), threads)
-    are_terms = _in_turns(torch.ones(x.shape[1], dtype=torch.bool), threads, width)
-    for term, is_term in zip(_in_turns(x, threads, width).unbind(1), are_terms, strict=True):
-        count = count + is_term
-        distance = term - mean
-        moved = fused(distance, count.reciprocal(), mean) if width > 1 else mean + distance / count
-        squares = fused(distance, term - moved, squares).where(is_term, squares)
-        mean = moved.where(is_term, mean)
-    return _Moments(count, mean, squares)
-
-
-def _by_shares(first: _Moments, second: _Moments) -> _Moments:
-    count = first.count + second.count
-    inverse = count.clamp(min=1).reciprocal()
-    share = first.count * inverse
-    mean = fused(second.mean, second.count * inverse, first.mean * share)
-    squares = fused((first.mean - second.mean).square() * second.count, share, first.squares + second.squares)
-    return _Moments(count, mean, squares)
-
-
-def _by_a_step(first: _Moments, second: _Moments) -> _Moments:
-    count = first.count + second.count
-    share = second.count / count.clamp(min=1)
-    distance = (second.mean - first.mean).where(second.count > 0, 0)
-    squares = fused(distance.square() * first.count, share, first.squares + second.squares)
-    return _Moments(count, fused(distance, share, first.mean), squares)
-
-
-def _halved(moments: _Moments, merge: Callable[[_Moments, _Moments], _Moments]) -> _Moments:
-    while moments.count.shape[-1] > 1:
-        first, second = zip(*(each.chunk(2, -1) for each in moments), strict=True)
-        moments = merge(_Moments(*first), _Moments(*second))
-    return _Moments(*(each[..., 0] for each in moments))
-
-
 def loads_neighbours(length: int, stored: Iterable[Tensor]) -> bool:
     """Whether a norm's quicker kernel can take rows of this length. `stored` are the call's own tensors."""
     return not any(place % _NORM_NEIGHBOURS for place in (length, *map(_first_place, stored)))
@@ -109,19 +65,18 @@ def loads_neighbours(length: int, stored: Iterable[Tensor]) -> bool:
 
 def sums_of_squares(x: Tensor) -> Tensor:
     """Of each row of a matrix, as that kernel adds them for RMS norm. These steps run under the emulation."""
-    totals = x.new_zeros(len(x), _NORM_THREADS[0])
-    for term in _in_turns(x, _NORM_THREADS[0], _NORM_NEIGHBOURS).unbind(1):
+    totals = x.new_zeros(len(x), _QUICK_NORM_THREADS)
+    for term in _in_turns(x, _QUICK_NORM_THREADS, _NORM_NEIGHBOURS).unbind(1):
         totals = torch.addcmul(totals, term, term)
     return in_warps(totals)
 
 
 def layer_norm_moments(x: Tensor, stored: Iterable[Tensor]) -> tuple[Tensor, Tensor]:
     """The variance and mean of each row of an fp32 matrix."""
-    length = x.shape[1]
-    if loads_neighbours(length, stored):
-        moments, merge = _running(x, _NORM_THREADS[0], _NORM_NEIGHBOURS), _by_shares
-    else:
-        moments, merge = _running(x, _NORM_THREADS[1], 1), _by_a_step
-    warps = _Moments(*(each.unflatten(-1, (-1, WARP)) for each in moments))
-    _, mean, squares = _halved(_halved(warps, merge), merge)
-    return squares[:, None] / length, mean[:, None]
+    is_quick = loads_neighbours(x.shape[1], stored)
+    dealing = (_QUICK_NORM_THREADS, _NORM_NEIGHBOURS) if is_quick else (_NORM_THREADS, 1)
+    turns, are_terms = (
+        to_numpy(_in_turns(each, *dealing)) for each in (x, torch.ones_like(x[0], dtype=torch.bool))
+    )
+    variance, mean = torch.from_numpy(welford.variance_and_mean(turns, are_terms, is_quick)[..., None])
+    return variance, mean
