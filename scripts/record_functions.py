@@ -23,23 +23,35 @@ import function_digests as digests
 from precisionlab.programs.device import cuda_math, special_unit
 
 
+def parabolas(significands: np.ndarray) -> list[list[int]]:
+    """For each run of 2**17 answers, the three whole numbers from which the unit's formula gives them."""
+    offset = np.arange(2**special_unit.OFFSET_BITS)
+    terms = np.stack([offset**0, offset, special_unit.short_square(offset)])
+    wanted = significands.astype(np.int64).reshape(-1, len(offset)) << special_unit.GUARD_BITS
+    # The first answer is left out, since the unit gives a power of two's exactly.
+    fitted = np.rint(np.linalg.lstsq(terms.T[1:], wanted.T[1:])[0]).astype(np.int64).T
+    fitted[:, 0] += (wanted - fitted @ terms)[:, 1:].max(1)
+    excess = (fitted @ terms - wanted).ravel()[1:]
+    assert not (excess >> special_unit.GUARD_BITS).any(), "this unit has another formula"
+    return fitted.tolist()
+
+
+def write_tables(folder: Path, answers: dict[str, np.ndarray]) -> None:
+    rows = {name: ",\n".join(map(str, parabolas(each))) for name, each in answers.items()}
+    text = ",\n".join(f'"{name}": [\n{each}\n]' for name, each in rows.items())
+    (folder / "hopper_functions.json").write_text(f"{{\n{text}\n}}\n")
+
+
 def tables(folder: Path) -> None:
     import cupy
 
-    def corrections(instruction: str, x: np.ndarray, ideal: np.ndarray) -> np.ndarray:
+    def run(instruction: str, x: np.ndarray) -> np.ndarray:
         source = f'asm("{instruction}.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));'
-        results = cupy.ElementwiseKernel("float32 x", "float32 y", source)(cupy.asarray(x, np.float32)).get()
-        ulps = (results.astype(float).view(np.uint64) >> 29) - special_unit.baseline(ideal)
-        assert ulps.max() < 4, "a correction does not fit in two bits"
-        return (ulps.reshape(-1, 4) << np.uint64([0, 2, 4, 6])).sum(1).astype(np.uint8)
+        return cupy.ElementwiseKernel("float32 x", "float32 y", source)(cupy.asarray(x, np.float32)).get()
 
     one_to_two = 1 + np.arange(2**23) / 2**23
     one_to_four = np.concatenate([one_to_two, 2 * one_to_two])
-    np.savez_compressed(
-        folder / "hopper_functions.npz",
-        exp2=corrections("ex2", one_to_two, np.exp2(one_to_two)),
-        rsqrt=corrections("rsqrt", one_to_four, 1 / np.sqrt(one_to_four)),
-    )
+    write_tables(folder, {"exp2": run("ex2", one_to_two) * 2**22, "rsqrt": run("rsqrt", one_to_four) * 2**24})
 
 
 def record(folder: Path) -> None:

@@ -11,7 +11,7 @@ import pytest
 from judges import assert_same_bits, mpfr, run_python
 
 import precisionlab as pl
-from precisionlab.programs.device import cuda_math, special_unit
+from precisionlab.programs.device import cuda_math
 from precisionlab.programs.jax.rules.entrywise import AS_IN_CUDA
 
 RECORDED = digests.recorded()
@@ -41,16 +41,9 @@ def test_a_digest_sees_one_last_bit_and_the_sign_of_a_zero():
     assert len({digests.digest(each) for each in (x, *others)}) == 4
 
 
-def test_no_entry_of_a_table_hangs_on_this_machines_float64_routine():
-    significands = 1 + np.arange(2**23) / 2**23
-    for ideal in (np.exp2(significands), significands**-0.5, (2 * significands) ** -0.5):
-        below, above = ((ideal.view(np.int64) + ulps).view(float) for ulps in (-32, 32))
-        assert np.array_equal(special_unit.baseline(below), special_unit.baseline(above))
-
-
 def test_the_tables_are_small():
     package = importlib.resources.files("precisionlab")
-    tables = "programs/device/data/hopper_functions.npz", "hardware/data/hopper_reciprocal.npz"
+    tables = "programs/device/data/hopper_functions.json", "hardware/data/hopper_reciprocal.npz"
     assert sum(len(package.joinpath(each).read_bytes()) for each in tables) < 1.5e6
 
 
@@ -61,7 +54,7 @@ def test_a_table_is_loaded_when_it_is_first_needed():
         from precisionlab.programs.device import special_unit
         for function in (jnp.sin, jnp.exp):
             pl.emulate(function)(jnp.ones(3))
-            print(special_unit._table.cache_info().currsize)
+            print(special_unit._tables.cache_info().currsize)
     """)
     assert printed.split() == ["0", "1"]
 
@@ -77,6 +70,21 @@ def test_jax_takes_them_just_where_the_recording_shows_the_same_bits():
 def test_a_jax_program_has_the_gpus_bits(around):
     x = digests.operands(7)
     assert digests.digest(np.asarray(around(pl.emulate(jnp.exp))(x))) == RECORDED["exp"][7]
+
+
+@pytest.mark.slow
+def test_under_jit_a_chain_of_functions_compiles_to_code_of_its_own_length():
+    def size(count):
+        def chain(x):
+            for _ in range(count):
+                x = jnp.exp(x) / 4
+            return x
+
+        return len(
+            jax.jit(pl.emulate(chain, division="ieee")).lower(np.ones(8, np.float32)).compile().as_text()
+        )
+
+    assert size(12) < 8 * size(2)
 
 
 def test_in_16_bits_the_fp32_result_is_rounded():

@@ -1,11 +1,14 @@
 """The arrays inside a program. Each value travels in its format's carrier, so a narrow one is float32."""
 
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
+from jax.extend.core import jaxpr_as_fun
 
 from precisionlab.compute.execution import finished, is_traced
 from precisionlab.floats.formats import DTYPE_FORMATS, FP32
@@ -37,6 +40,16 @@ def is_inexact(x: object) -> bool:
 def namespace(*arrays: Array) -> ModuleType:
     """NumPy rearranges known values, since JAX would compile every reshape."""
     return jnp if is_traced(arrays) else np
+
+
+def apart(function: Callable[[], list[Any]]) -> list[Any]:
+    """Call it in a branch that is always taken. XLA inlines every other kind of call."""
+    program = jax.make_jaxpr(function)()
+    return lax.cond(
+        lax.optimization_barrier(True),
+        jaxpr_as_fun(program),
+        lambda: [jnp.zeros(x.shape, x.dtype) for x in program.out_avals],
+    )
 
 
 def carry(x: Any) -> Any:

@@ -15,7 +15,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from precisionlab.compute.execution import kernel_context, small_kernel
+from precisionlab.compute.execution import is_traced, kernel_context, small_kernel
 from precisionlab.controls.settings import Settings
 from precisionlab.floats.arithmetic import IN_FP32
 from precisionlab.floats.bits import exponent_of, power_of_two, to_bits, to_carrier, widen
@@ -25,7 +25,7 @@ from precisionlab.floats.rounding import round_float
 from precisionlab.hardware.devices import DEVICES
 from precisionlab.hardware.reciprocal import reciprocal
 from precisionlab.programs.device import special_unit
-from precisionlab.programs.device.arrays import Array
+from precisionlab.programs.device.arrays import Array, apart
 from precisionlab.programs.device.tiles import entry_by_entry
 
 Operand = jax.Array | float
@@ -169,7 +169,7 @@ FUNCTIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
 
 
 @small_kernel
-def function_kernel(x: jax.Array, *, name: str) -> jax.Array:
+def _function(x: jax.Array, *, name: str) -> jax.Array:
     return to_carrier(FUNCTIONS[name](widen(x)), FP32)
 
 
@@ -182,4 +182,6 @@ def applies(settings: Settings) -> bool:
 def evaluate(name: str, x: Array) -> Any:
     """One of `FUNCTIONS`, from float32 to float32."""
     with kernel_context():
-        return entry_by_entry(function_kernel, x, is_hurried=True, name=name)
+        if is_traced(x):  # XLA would copy one function's steps into the next, many times over
+            return apart(lambda: [_function(x, name=name)])[0]
+        return entry_by_entry(_function, x, is_hurried=True, name=name)

@@ -1,7 +1,8 @@
 """What a framework's libraries do with an operation that leaves them a choice, as rows of data.
 
 Only whole programs follow these. A habit gives an error of the device's size, but seldom its very bits,
-since a library picks among many kernels. docs/programs.md has the measurements.
+since a library picks among many kernels. `cublas` has those that are known, and docs/programs.md the
+measurements.
 """
 
 import dataclasses

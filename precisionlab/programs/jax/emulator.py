@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.core import ShapedArray
-from jax.extend.core import JaxprEqn, Var, jaxpr_as_fun
+from jax.extend.core import JaxprEqn, Var
 
 from precisionlab.compute.execution import is_traced
-from precisionlab.programs.device.arrays import Array, carry
+from precisionlab.programs.device.arrays import Array, apart, carry
 from precisionlab.programs.jax.dispatch import run_rule
 from precisionlab.programs.jax.steps import Step
 from precisionlab.programs.jax.walker import Walker
@@ -35,16 +35,6 @@ def unstack(x: Array) -> list[Any]:
 def _once(loop: Callable[..., Any], *arguments: object) -> Any:
     """Run a loop that was built for this call. Outside a `jit` of its own, JAX would keep it for good."""
     return jax.jit(lambda *arguments: loop(*arguments))(*arguments)
-
-
-def _apart(function: Callable[[], list[Any]]) -> list[Any]:
-    """TracedCall it in a branch that is always taken. XLA inlines every other kind of call."""
-    program = jax.make_jaxpr(function)()
-    return lax.cond(
-        lax.optimization_barrier(True),
-        jaxpr_as_fun(program),
-        lambda: [jnp.zeros(x.shape, x.dtype) for x in program.out_avals],
-    )
 
 
 def _on_each_shard(step: Step, inputs: list[Any]) -> list[Any]:
@@ -86,7 +76,7 @@ class Emulator(Walker[Any]):
                 self.run_equations(piece, caller, values)
                 return [values[variable] for variable in made]
 
-            values.update(zip(made, map(carry, _apart(run)), strict=True))
+            values.update(zip(made, map(carry, apart(run)), strict=True))
 
     def operation(self, step: Step, inputs: list[Any]) -> list[Any]:
         is_sharded = step.name == "shard_map" and step.name not in step.native
