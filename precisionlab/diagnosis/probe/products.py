@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from precisionlab.controls.planner import plan_for
 from precisionlab.controls.settings import Settings
 from precisionlab.diagnosis.probe.probing import probe
 from precisionlab.diagnosis.probe.subject import Subject
+from precisionlab.floats.formats import FP32
 from precisionlab.messages import warn
 from precisionlab.programs.device import supplied_orders
 from precisionlab.programs.device.cublas import Shape
@@ -22,7 +24,7 @@ _DTYPES = {"bf16": "bfloat16", "fp16": "float16", "tf32": "float32", "fp32": "fl
 _CHECKED = 32  # rows and columns
 
 
-def run_product(shape: Shape, device: str, a: np.ndarray, b: np.ndarray, bias: Any = 0) -> "Tensor":
+def _run_product(shape: Shape, device: str, a: np.ndarray, b: np.ndarray, bias: Any = 0) -> "Tensor":
     """PyTorch's own product of two matrices, stored and called as the shape says."""
     import torch
 
@@ -51,19 +53,18 @@ def _takes_bias_last(shape: Shape, device: str, settings: Settings) -> bool:
     a, b = Subject(np.matmul, shape[1:4], np.dtype(float)).draw(random, corner.rows, corner.columns)
     bias = random.standard_normal(corner.columns) * 2 ** random.uniform(-16, 2, corner.columns)
     with emulate(orders={str(corner): settings}, settings=Settings(precision=settings.precision)):
-        ours = run_product(corner, "cpu", a, b, bias)
+        ours = _run_product(corner, "cpu", a, b, bias)
     rows = np.arange(shape.rows) % corner.rows
     columns = np.arange(shape.columns) % corner.columns
     return torch.equal(
-        ours[rows][:, columns], run_product(shape, device, a[rows], b[:, columns], bias[columns])
+        ours[rows][:, columns], _run_product(shape, device, a[rows], b[:, columns], bias[columns])
     )
 
 
 def _measure(shape: Shape, device: str, progress: bool) -> Settings | str:
     """The settings that repeat the kernel, or why there are none."""
-
     found = probe(
-        functools.partial(run_product, shape, device),
+        functools.partial(_run_product, shape, device),
         shape=(shape.rows, shape.depth, shape.columns),
         dtype="float64" if shape.fmt == "fp64" else "float32",
         progress=progress,
@@ -73,6 +74,21 @@ def _measure(shape: Shape, device: str, progress: bool) -> Settings | str:
     if shape.has_bias and not _takes_bias_last(shape, device, found.settings):
         return "Its bias joins before the last addition."
     return found.settings
+
+
+def _check_the_gpu(shapes: list[Shape]) -> None:
+    import torch
+
+    from precisionlab.pytorch.backends import registry
+
+    if not torch.cuda.is_available():
+        raise RuntimeError("There is no GPU here. Call pl.probe_products where the real model runs.")
+    running = plan_for("matmul", Settings(fmt=FP32, registry=registry())).operand_fmt
+    for shape in shapes:
+        if shape.fmt in ("fp32", "tf32") and shape.fmt != running:
+            wanted = "high" if shape.fmt == "tf32" else "highest"
+            remedy = f"First call torch.set_float32_matmul_precision({wanted!r})."
+            raise ValueError(f"{shape} would run in {running} here. {remedy}")
 
 
 def probe_products(
@@ -95,11 +111,9 @@ def probe_products(
     Returns:
         For each name, the settings that repeat it. Pass that, or the file, as `orders=`.
     """
-    import torch
-
     shapes = [Shape.read(name) for name in ([products] if isinstance(products, str) else products)]
-    if device.startswith("cuda") and not torch.cuda.is_available():
-        raise RuntimeError("There is no GPU here. Call pl.probe_products where the real model runs.")
+    if str(device).startswith("cuda"):
+        _check_the_gpu(shapes)
     file = Path(path).expanduser() if path else None
     kept = supplied_orders.read(file) if file and file.exists() else {}
     found = {}

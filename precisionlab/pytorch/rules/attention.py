@@ -35,6 +35,8 @@ def _is_fused(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, is
     tensors = (query, key, value)
     if not all(x.ndim == 4 and x.numel() and not x.is_nested and x.dtype == query.dtype for x in tensors):
         return False
+    if key.shape[2:] != (value.shape[2], query.shape[3]):  # the plain formula has the words for that
+        return False
     if mask is not None and mask.dtype not in (torch.bool, torch.float32, query.dtype):
         return False
     has_own_heads = query.shape[:2] == key.shape[:2] == value.shape[:2]

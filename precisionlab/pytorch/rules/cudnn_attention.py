@@ -19,7 +19,8 @@ from precisionlab.controls.scope import using
 from precisionlab.pytorch.arithmetic import is_one_chain
 
 _LOG2_E = math.log2(math.e)
-_LEFT_OUT = -65504.0  # what PyTorch adds to a score that a boolean mask hides, in the query's dtype
+# What PyTorch adds to a score that a boolean mask hides: fp16's lowest number, in the query's dtype.
+_LEFT_OUT = {torch.float16: -65504.0, torch.bfloat16: -65536.0}
 
 
 def block_for(query: Tensor, key: Tensor, value: Tensor) -> int | None:
@@ -36,7 +37,7 @@ def as_bias(mask: Tensor | None, dtype: torch.dtype) -> Tensor | None:
     """So a query with every key hidden attends to them all, where other backends give it zeros."""
     if mask is None or mask.dtype != torch.bool:
         return mask
-    return torch.zeros(mask.shape, dtype=dtype).masked_fill(~mask, _LEFT_OUT)
+    return torch.zeros(mask.shape, dtype=torch.float32).masked_fill(~mask, _LEFT_OUT[dtype])
 
 
 @contextlib.contextmanager

@@ -4,7 +4,6 @@ import functools
 import math
 from collections.abc import Callable
 
-import torch
 from torch import Tensor
 
 from precisionlab.programs.device import cuda_math
@@ -12,12 +11,11 @@ from precisionlab.pytorch.arithmetic import elementary, fused
 from precisionlab.pytorch.conditions import Conditions
 from precisionlab.pytorch.rules.row import Rule
 
-_CUBE_WEIGHT = torch.tensor(0.044715, dtype=torch.float32)
-
 
 def _gelu(conditions: Conditions, x: Tensor, approximate: str = "none") -> Tensor:
     if approximate == "tanh":
-        step = elementary(conditions, "tanh", math.sqrt(2 / math.pi) * fused(x * x * x, _CUBE_WEIGHT, x))
+        cubic = fused(x * x * x, x.new_tensor(0.044715), x)
+        step = elementary(conditions, "tanh", math.sqrt(2 / math.pi) * cubic)
     else:
         step = elementary(conditions, "erf", x * math.sqrt(0.5))
     return x * 0.5 * (1 + step)

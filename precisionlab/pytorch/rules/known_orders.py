@@ -6,9 +6,9 @@ import numpy as np
 from torch import Tensor
 
 from precisionlab.controls.planner import plan_for
+from precisionlab.controls.registry import CUBLAS_SUM_FLAGS
 from precisionlab.floats.formats import FP32, TF32
 from precisionlab.hardware.devices import DEVICES
-from precisionlab.hardware.tensor_core import TensorCore
 from precisionlab.programs.device import cublas, supplied_orders
 from precisionlab.programs.device.habits import Choice
 from precisionlab.programs.device.library_products import Product
@@ -18,6 +18,7 @@ from precisionlab.pytorch.tensors import to_numpy
 
 # A plain `mm` or `bmm`, an `addmm` that only adds a row, or any other product, such as a convolution.
 Form = Literal["plain", "bias", "other"]
+_PRODUCT_DEMANDS = "fma", "product_fmt", "operand_rounding", "kernel"
 
 
 def _unknown(name: str) -> Choice:
@@ -44,9 +45,18 @@ def _has_a_kernels_order(conditions: Conditions, product: Product) -> bool:
     recipe = product.plan.recipe
     fmt = recipe.operand.fmt
     is_as_stored = work.fmt.bits >= 16 and (fmt == work.fmt or (work.fmt, fmt) == (FP32, TF32))
-    is_changed = conditions.has_demands or recipe.passes > 1 or recipe.scaling or product.settings.product_fmt
+    has_demands = conditions.has_demands or any(name in conditions.asked.changed for name in _PRODUCT_DEMANDS)
+    is_changed = has_demands or recipe.passes > 1 or recipe.scaling
     is_a_call = conditions.follows_gpu and not conditions.origin.is_fused
     return is_a_call and is_as_stored and work.depth > 1 and not is_changed
+
+
+def _is_set_as_recorded(product: Product) -> bool:
+    """A flag for cuBLAS's sums changes which kernels it may pick."""
+    settings = product.settings
+    flags = ((knob, start) for knob, (fmt, start) in CUBLAS_SUM_FLAGS.items() if fmt == product.work.fmt)
+    is_untouched = all(settings.registry.get(knob) == start for knob, start in flags)
+    return is_untouched and DEVICES[settings.device].architecture == "Hopper"
 
 
 def multiply(conditions: Conditions, product: Product, a: Tensor, b: Tensor, form: Form) -> np.ndarray | None:
@@ -75,8 +85,7 @@ def multiply(conditions: Conditions, product: Product, a: Tensor, b: Tensor, for
         conditions.note([Choice(f"`{shape}`", cublas.SUPPLIED, "recorded")])
         recipe = plan_for("matmul", supplied_orders.before_the_bias(settings)).recipe
         return tile_by_tile(to_numpy(a), to_numpy(b), None, recipe)
-    is_hopper = DEVICES[conditions.asked.device].architecture == "Hopper"
-    if is_hopper and isinstance(recipe.unit, TensorCore) and (cut := cublas.recorded_cut(shape)):
+    if _is_set_as_recorded(product) and (cut := cublas.recorded_cut(shape)):
         conditions.note([Choice(f"`{shape}`", cublas.RECORDED, "recorded")])
         return cublas.multiply(to_numpy(a), to_numpy(b), recipe, cut, shape.columns)
     conditions.note([Choice(f"`{shape}`", cublas.UNRECORDED, "assumed")])

@@ -155,7 +155,7 @@ def added_product(
         x not in (1, y) for x, y in zip(bias.shape[::-1], shape[::-1], strict=False)
     ):
         return NotImplemented
-    if is_one_chain.get():
+    if is_one_chain.get() and alpha == beta == 1:
         return _finished(conditions, _onto(conditions, bias, a, b), a.dtype)
     # What is scaled by zero is not read, so its NaNs do not count.
     total = wide(a.new_zeros(shape))

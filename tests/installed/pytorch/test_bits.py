@@ -143,7 +143,7 @@ def test_a_report_lists_the_products_outside_the_recordings():
         wide = x.repeat(1, 64)
         return (
             x @ weight,
-            functional.linear(wide, wide, wide[:, 0]),
+            functional.linear(wide, wide, wide.new_ones(8)),
             x.float() @ weight.float(),
             x[:, :1] @ x[:1],
         )
@@ -217,3 +217,33 @@ def test_a_request_that_cannot_work_is_refused_at_once(tmp_path):
     with pytest.raises(ValueError, match="not a file of orders"):
         pl.probe_products("fp32 (2, 4) @ (4, 2)", tmp_path / "notes.json", device="cpu")
     assert (tmp_path / "notes.json").read_text() == "[1]"
+
+
+def test_a_gpu_is_measured_only_if_it_would_run_the_named_format(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    with pytest.raises(RuntimeError, match="no GPU here"):
+        pl.probe_products("tf32 (2, 4) @ (4, 2)")
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    with pytest.raises(ValueError, match=r"would run in fp32 here.*'high'"):
+        pl.probe_products("tf32 (2, 4) @ (4, 2)")
+
+
+@pytest.mark.parametrize(
+    ("knob", "value", "is_listed"),
+    [
+        ("allow_fp16_accumulation", True, True),
+        ("allow_fp16_reduced_precision_reduction", False, True),
+        ("allow_bf16_reduced_precision_reduction", False, False),
+    ],
+)
+def test_the_recordings_hold_only_under_the_default_flags_of_their_format(knob, value, is_listed):
+    x = torch.randn(16, 16).half()
+    report = pl.pytorch.blame(torch.mm, registry=pl.Registry().set(f"cuda.matmul.{knob}", value))(x, x)
+    assert bool(report.unrecorded) == is_listed
+
+
+@pytest.mark.parametrize("demand", [{"fma": False}, {"order": "index"}, {"chunk": 4}], ids=str)
+def test_a_demand_overrules_a_supplied_order(demand):
+    orders = {"fp32 (2, 4) @ (4, 2)": pl.Settings(order=pl.Order("[0 1] [2 3]"))}
+    with pl.pytorch.emulate(orders=orders, **demand):
+        assert (torch.tensor([[2.0**24, 0, 1, 1]] * 2) @ torch.ones(4, 2))[0, 0] == 2**24

@@ -84,6 +84,7 @@ def test_the_example_in_each_docstring_runs(name):
     "page",
     [
         "README.md",
+        "docs/bits.md",
         "docs/mixed-precision.md",
         "docs/pytorch.md",
         "docs/tutorial.md",
