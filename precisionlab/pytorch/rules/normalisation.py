@@ -18,6 +18,11 @@ from precisionlab.pytorch.tensors import HALVES, is_dense
 Gradients = tuple[Tensor | None, ...]
 _MOST_THREADS = 1024  # in a block
 _MOST_SHARED_COLUMNS = 64  # with more entries after its axis, a softmax gets one thread for each sum
+_SOFTMAX_FROM_FP16 = Choice(
+    "a long softmax from fp16 to fp32",
+    "it has a kernel of its own, so only the size of the error is modelled",
+    "assumed",
+)
 _UNEVEN_RMS_NORM = Choice(
     "`rms_norm`",
     "its rows do not start on multiples of 4, so only the size of the error is modelled",
@@ -39,8 +44,19 @@ def _softmax_total(terms: Tensor, dim: int, source: Tensor | None = None) -> Ten
     return threads.in_lanes(terms.movedim(dim, -1), lanes).unsqueeze(dim)
 
 
+def _was_fp16(x: Tensor) -> bool:
+    """A GPU widens fp16 inside its softmax. The CPU does so first, and leaves only the values to go by."""
+    return (
+        x.dtype == torch.float32
+        and torch.equal(x.half().float(), x)
+        and not torch.equal(x.bfloat16().float(), x)
+    )
+
+
 def _softmax_parts(conditions: Conditions, x: Tensor, dim: int) -> tuple[Tensor, Tensor, Tensor]:
     """The entries less the largest, their exponentials, and the totals of those."""
+    if x.ndim and x.shape[dim] > _MOST_THREADS and _was_fp16(x):
+        conditions.note([_SOFTMAX_FROM_FP16])
     values = loaded(conditions, x)
     shifted = values - values.amax(dim, keepdim=True)
     powers = elementary(conditions, "exp", shifted)

@@ -161,8 +161,9 @@ def test_a_report_lists_the_products_outside_the_recordings():
         lambda x: x[:, 1:33] @ x[:32],
         lambda x: functional.conv1d(x[None], x[:4, :, None]),
         lambda x: functional.rms_norm(x[:, :30], [30]),
+        lambda x: (x.half() / 3).flatten().softmax(0, dtype=torch.float32),
     ],
-    ids=["sliced", "convolution", "rms_norm"],
+    ids=["sliced", "convolution", "rms_norm", "softmax"],
 )
 def test_a_report_says_where_else_the_bits_end(function):
     report = pl.pytorch.blame(function)(torch.randn(64, 64).bfloat16())

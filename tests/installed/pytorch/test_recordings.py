@@ -43,9 +43,13 @@ def test_in_bf16_nine_tenths_of_the_bits_are_the_gpus(name):
 
 @pytest.mark.parametrize(
     ("name", "mode"),
-    [*itertools.product(["mean", "cumsum"], programs.MODES), ("batch norm", "bf16"), ("batch norm", "fp16")],
+    [
+        *itertools.product(["mean", "cumsum", "rotary"], programs.MODES),
+        *itertools.product(["batch norm", "mlp", "decoder"], ["bf16", "fp16"]),
+        ("decoder", "autocast"),
+    ],
 )
-def test_sums_scans_and_batch_norm_have_all_the_gpus_bits(name, mode):
+def test_sums_scans_norms_and_a_decoder_have_all_the_gpus_bits(name, mode):
     assert_same_bits(np.float32(emulated(name, mode)), RECORDING[f"{name}/{mode}"])
 
 
