@@ -1,4 +1,4 @@
-"""The order in which cuBLAS adds a 16-bit product for PyTorch on Hopper, as far as it was recorded.
+"""The order in which cuBLAS adds a 16-bit product for PyTorch on an H100, as far as it was recorded.
 
 A short sum is one chain. A long one may be cut along K, by no rule that we know, and so a table says into how
 many parts. `scripts/record_cuts.py` makes the table and tries the limits below; docs/bits.md has the counts.

@@ -38,7 +38,9 @@ def _constants(patterns: str) -> list[float]:
 _TO_24_BITS = Target(Format(FP64.exponent_bits, FP32.fraction_bits))
 _LOG2_E = _constants("3FB8AA3B 32A57060")  # in two parts
 _QUARTER_TURN = _constants("3FC90FDA 33A22168 27C234C5")  # π/2, in three
-_EXP_SCALE, _TANH_FLAT, _TANH_NEAR_ZERO, _ERF_NEAR_ZERO = _constants("3BBB989D 41102CB4 3F19999A 3F8060FE")
+(_EXP_SCALE,) = _constants("3BBB989D")  # log2(e) / 252, which maps fp32's range of exponents to ±1/2
+# Where one formula takes over from another: at about 9, 0.6 and 1.
+_TANH_FLAT, _TANH_NEAR_ZERO, _ERF_NEAR_ZERO = _constants("41102CB4 3F19999A 3F8060FE")
 _LN_2, _TWO_OVER_PI, _TWO_THIRDS = _constants("3F317218 3F22F983 3F2AAAAB")
 # Polynomials, from the highest power down.
 _TANH = _constants("3C80F082 BD563CAE 3E085941 BEAAA9ED")

@@ -33,9 +33,9 @@ _UNEVEN_RMS_NORM = Choice(
 def _softmax_total(terms: Tensor, dim: int, source: Tensor | None = None) -> Tensor:
     """`source` is the tensor that a forward kernel reads."""
     columns = math.prod(terms.shape[dim % max(terms.ndim, 1) + 1 :])
-    if columns == 1 and (source is None or not terms.ndim):
-        return threads.reduce(terms, [dim])
-    if columns == 1 and source is not None:
+    if columns == 1:
+        if source is None or not terms.ndim:
+            return threads.reduce(terms, [dim])
         totals = rowwise.softmax_totals(terms.reshape(-1, terms.shape[dim]), source)
         return totals.view_as(terms.narrow(dim, 0, 1))
     length = terms.shape[dim]
