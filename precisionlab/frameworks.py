@@ -9,10 +9,11 @@ import jax
 
 from precisionlab.controls.keywords import Keywords
 from precisionlab.controls.settings import Settings, takes_fields
+from precisionlab.programs.device.habits import Sums
 from precisionlab.programs.device.supplied_orders import Orders
 from precisionlab.programs.jax import api
 from precisionlab.programs.report.report import Report
-from precisionlab.programs.request import Request, Sums
+from precisionlab.programs.request import Request
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -32,10 +33,10 @@ def emulate(
     *,
     sums: Sums = "device",
     native: Iterable[str] = (),
-    orders: Orders | None = None,
     key: jax.Array | None = None,
     progress: bool = True,
     settings: Settings | None = None,
+    orders: Orders | None = None,
     **fields: Unpack[Keywords],
 ) -> Callable[Arguments, Result]:
     """`function` with every floating-point operation rounded as the settings say.
@@ -75,10 +76,10 @@ def blame(
     *,
     sums: Sums = "device",
     native: Iterable[str] = (),
-    orders: Orders | None = None,
     key: jax.Array | None = None,
     progress: bool = True,
     settings: Settings | None = None,
+    orders: Orders | None = None,
     **fields: Unpack[Keywords],
 ) -> Callable[Arguments, Report]:
     """Run `function` as `emulate` does, beside float64, and rank its lines by the error that they cause.

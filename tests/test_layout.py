@@ -17,7 +17,7 @@ FILES = {
 FRONT_DOOR = "precisionlab"
 
 CORE = ["locations", "messages", "floats", "hardware", "controls", "compute", "analysis"]
-SHARED = ["programs.request", "programs.device", "programs.report"]
+SHARED = ["programs.device", "programs.request", "programs.report"]
 TOOLS = [*SHARED, "programs.jax", "pytorch", "frameworks", "diagnosis", "spirv", "testing"]
 LESSONS = sorted(f"course.{path.name}" for path in PACKAGE.glob("course/lesson*"))
 COURSE = ["course.kit", "course.figures", *LESSONS, "course.lab", "course.explorer", "course.rehearsal"]

@@ -12,9 +12,8 @@ from precisionlab.floats.formats import DTYPE_FORMATS, Format
 from precisionlab.messages import choose
 from precisionlab.programs.device import supplied_orders
 from precisionlab.programs.device.cublas import Shape
+from precisionlab.programs.device.habits import Sums
 from precisionlab.programs.device.supplied_orders import Orders
-
-Sums = Literal["device", "native"]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -13,12 +13,13 @@ from precisionlab.compute.execution import kernel_context
 from precisionlab.controls.keywords import Keywords
 from precisionlab.controls.settings import Settings, takes_fields
 from precisionlab.messages import progress_bar
+from precisionlab.programs.device.habits import Sums
 from precisionlab.programs.device.supplied_orders import Orders
 from precisionlab.programs.report import containers
 from precisionlab.programs.report.record import Site
 from precisionlab.programs.report.report import Report, conclude, definition
 from precisionlab.programs.report.scopes import ModelScope
-from precisionlab.programs.request import Request, Sums, check_callable
+from precisionlab.programs.request import Request, check_callable
 from precisionlab.pytorch import backends, torch_internals
 from precisionlab.pytorch.conditions import opening_settings
 from precisionlab.pytorch.emulation import call
@@ -99,10 +100,10 @@ def blame(
     *,
     sums: Sums = "device",
     native: Iterable[str] = (),
-    orders: Orders | None = None,
     key: jax.Array | None = None,
     progress: bool = True,
     settings: Settings | None = None,
+    orders: Orders | None = None,
     **fields: Unpack[Keywords],
 ) -> Callable[..., Report]:
     """Run PyTorch code as `emulate` does, beside float64, and rank its lines and layers.

@@ -11,8 +11,9 @@ from precisionlab.controls.keywords import Keywords
 from precisionlab.controls.scope import decorate
 from precisionlab.controls.settings import Settings, takes_fields
 from precisionlab.messages import Function, progress_bar
+from precisionlab.programs.device.habits import Sums
 from precisionlab.programs.device.supplied_orders import Orders
-from precisionlab.programs.request import Request, Sums
+from precisionlab.programs.request import Request
 from precisionlab.pytorch.conditions import Origin, opening_settings
 from precisionlab.pytorch.mode import Emulation
 from precisionlab.pytorch.module_dtypes import call_in, dtype_for
@@ -31,10 +32,10 @@ def emulate(
     *,
     sums: Sums = "device",
     native: Iterable[str] = (),
-    orders: Orders | None = None,
     key: jax.Array | None = None,
     progress: bool = False,
     settings: Settings | None = None,
+    orders: Orders | None = None,
     **fields: Unpack[Keywords],
 ) -> _Block:
     """Run the block's PyTorch code, on CPU tensors, as the device would: backward pass and autocast included.

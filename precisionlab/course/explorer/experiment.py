@@ -15,8 +15,8 @@ from precisionlab.course.explorer import custom_formats
 from precisionlab.course.explorer.formula import Formula, Function, Line, joined, stacked, widened
 from precisionlab.course.kit.products import key_for
 from precisionlab.programs.device.arrays import is_inexact
+from precisionlab.programs.device.habits import Sums
 from precisionlab.programs.report.report import Report
-from precisionlab.programs.request import Sums
 
 _TRUST = (
     0.1  # float64 stands for the truth if it is proved to err by less than this share of what it measures

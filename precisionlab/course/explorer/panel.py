@@ -25,8 +25,8 @@ from precisionlab.course.kit.products import key_for
 from precisionlab.course.kit.views import Picture, Readout
 from precisionlab.frameworks import is_pytorch
 from precisionlab.messages import choose
+from precisionlab.programs.device.habits import Sums
 from precisionlab.programs.report.report import Report
-from precisionlab.programs.request import Sums
 
 ERROR, BRACKET = VIEWS = ("Error", "Bracket")
 _MOST_UNASKED_WORK = 2**20  # entries; the proofs for a larger function wait until they are asked for

@@ -14,6 +14,8 @@ from precisionlab.controls.settings import Settings
 from precisionlab.floats.formats import FP32, Format
 from precisionlab.hardware.devices import AMD_GPU, ANY_CPU, DEVICES, GOOGLE, INTEL_GPU, NVIDIA, Evidence
 
+Sums = Literal["device", "native"]  # who adds up a product: the device, or this machine
+
 SCAN_BLOCK = 16
 
 

@@ -17,10 +17,9 @@ from precisionlab.floats.formats import FP32, FP64
 from precisionlab.floats.modes import Target
 from precisionlab.floats.rounding import fold
 from precisionlab.programs.device.arrays import Array, namespace
-from precisionlab.programs.device.habits import Choice, Habit, Work, choices_of, habits_for
+from precisionlab.programs.device.habits import Choice, Habit, Sums, Work, choices_of, habits_for
 from precisionlab.programs.device.sums import tree
 from precisionlab.programs.device.tiles import arithmetic, rounded, tile_by_tile
-from precisionlab.programs.request import Sums
 
 
 class Product(NamedTuple):

@@ -21,8 +21,8 @@ from precisionlab.floats.modes import Rounding, Target
 from precisionlab.floats.rounding import fold
 from precisionlab.locations import Location, most_telling
 from precisionlab.programs.device.arrays import Array, carry, is_float
+from precisionlab.programs.device.habits import Sums
 from precisionlab.programs.jax import jax_internals
-from precisionlab.programs.request import Sums
 
 
 def carry_as(x: Any, value_type: jax.core.AbstractValue) -> Any:

@@ -13,7 +13,8 @@ import torch
 from precisionlab.controls.keywords import Keywords
 from precisionlab.controls.settings import Settings, takes_fields
 from precisionlab.messages import progress_bar, warn
-from precisionlab.programs.request import Request, Sums
+from precisionlab.programs.device.habits import Sums
+from precisionlab.programs.request import Request
 from precisionlab.pytorch import torch_internals
 from precisionlab.pytorch.conditions import opening_settings
 from precisionlab.pytorch.keeping import check_model

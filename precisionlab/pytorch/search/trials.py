@@ -13,10 +13,11 @@ from torch import Tensor
 from torch.nn import Module
 
 from precisionlab.messages import announce
+from precisionlab.programs.device.habits import Sums
 from precisionlab.programs.report import containers, outcome
 from precisionlab.programs.report.record import Pair
 from precisionlab.programs.report.report import Report
-from precisionlab.programs.request import Request, Sums
+from precisionlab.programs.request import Request
 from precisionlab.pytorch import mixing
 from precisionlab.pytorch.blaming import flatten, report_on
 from precisionlab.pytorch.casts import are_equal
