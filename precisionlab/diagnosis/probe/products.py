@@ -110,6 +110,12 @@ def probe_products(
 
     Returns:
         For each name, the settings that repeat it. Pass that, or the file, as `orders=`.
+
+    >>> pl.probe_products("bf16 (52, 3200) @ (3200, 800) + bias", "orders.json")  # doctest: +SKIP
+    {'bf16 (52, 3200) @ (3200, 800) + bias': Settings(...)}
+    >>> pl.probe_products("52x3200x800")
+    Traceback (most recent call last):
+    ValueError: '52x3200x800' names no product. ...
     """
     shapes = [Shape.read(name) for name in ([products] if isinstance(products, str) else products)]
     if str(device).startswith("cuda"):
