@@ -49,9 +49,9 @@ def test_a_directed_function_in_fp64_is_mpfrs(name, mode):
 
 @pytest.mark.sweep(every=len(JUDGES))
 @pytest.mark.parametrize("name", sorted(JUDGES, key=lambda name: name != "atan"))
-def test_to_nearest_the_value_and_its_reference_are_mpfrs(name):
+def test_to_nearest_an_ideal_value_and_its_reference_are_mpfrs(name):
     x = SPREAD.astype(np.float32)
-    report = pl.blame(getattr(lax, name))(x)
+    report = pl.blame(getattr(lax, name), device="a100")(x)  # an H100 has approximations of its own
     np.testing.assert_array_equal(report.value, by_mpfr(JUDGES[name], "NearestEven", x))
     np.testing.assert_allclose(
         report.reference, by_mpfr(JUDGES[name], "NearestEven", x.astype(float)), 1e-12, 3e-308
