@@ -25,8 +25,7 @@ def _axes(x: Tensor, dim: Axes) -> list[int]:
 
 
 def _as_summed(x: Tensor, dtype: torch.dtype | None) -> Tensor:
-    """The kernel itself widens 16 bits to fp32. For any other dtype it is given a copy."""
-    return x if dtype is None or (x.dtype in HALVES and dtype == torch.float32) else x.to(dtype)
+    return x.to(dtype) if dtype else x
 
 
 def total(
@@ -39,8 +38,9 @@ def total(
 ) -> Tensor:
     if is_one_chain.get():
         return threads.chained(x, _axes(x, dim)[0], torch.add)
-    source = _as_summed(x, dtype)
-    x = source.to(dtype or x.dtype)
+    # The kernel itself widens 16 bits to fp32. For any other dtype it is given a copy.
+    source = x if x.dtype in HALVES and dtype == torch.float32 else _as_summed(x, dtype)
+    x = _as_summed(source, dtype)
     settings = conditions.asked
     if not (x.numel() and is_inexact(x)) or x.dtype == torch.complex32:
         return NotImplemented

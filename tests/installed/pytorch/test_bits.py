@@ -72,6 +72,13 @@ def test_a_fused_step_rounds_once_where_float64_would_leave_a_tie():
     assert fused(*torch.tensor([[math.inf], [1], [1]])).item() == math.inf
 
 
+def test_a_wider_dtype_keeps_fp16s_subnormals_from_being_flushed():
+    x = torch.tensor([2.0**-20, 2.0**-20], dtype=torch.float16)
+    with pl.pytorch.emulate(flush_to_zero=True):
+        assert x.prod(dtype=torch.float32) == 2.0**-40
+        assert torch.linalg.vector_norm(x, 1, dtype=torch.float32) == x.sum(dtype=torch.float32) == 2.0**-19
+
+
 def attention_rule(*, length=40, queries=40, width=64, dtype=torch.bfloat16, dropout_p=0.0, **fields):
     query, key = (torch.randn(1, 2, size, width).to(dtype) for size in (queries, length))
     report = pl.pytorch.blame(functional.scaled_dot_product_attention, **fields)(
