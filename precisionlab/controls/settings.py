@@ -252,6 +252,11 @@ class Settings:
             raise ValueError(f"These saved settings cannot be read. {why}") from None
 
     @property
+    def has_mode(self) -> bool:
+        """Whether results are rounded otherwise than by default."""
+        return self.rounding != Rounding.NearestEven or self.flush_to_zero
+
+    @property
     def is_stochastic(self) -> bool:
         """Whether they ask for randomness, and so a `key`."""
         return Rounding.Stochastic in (self.rounding, self.operand_rounding)

@@ -9,7 +9,6 @@ import jax
 from precisionlab.compute.execution import check_key
 from precisionlab.controls.plan import drop
 from precisionlab.controls.settings import Settings
-from precisionlab.floats.modes import Rounding
 from precisionlab.floats.rounding import fold
 from precisionlab.hardware.devices import DEVICES, Evidence
 from precisionlab.programs.device.habits import Choice, Habit, Work, choices_of, habits_for
@@ -64,8 +63,7 @@ class Conditions:
 
     @property
     def has_mode(self) -> bool:
-        """Whether results are rounded otherwise than by default."""
-        return self.asked.rounding != Rounding.NearestEven or self.asked.flush_to_zero
+        return self.asked.has_mode
 
     @property
     def has_demands(self) -> bool:

@@ -20,7 +20,7 @@ from precisionlab.controls.settings import Settings
 from precisionlab.floats.arithmetic import IN_FP32
 from precisionlab.floats.bits import exponent_of, power_of_two, to_bits, to_carrier, widen
 from precisionlab.floats.formats import FP32, FP64, Format
-from precisionlab.floats.modes import Rounding, Target
+from precisionlab.floats.modes import Target
 from precisionlab.floats.rounding import round_float
 from precisionlab.hardware.devices import DEVICES
 from precisionlab.hardware.reciprocal import reciprocal
@@ -177,8 +177,7 @@ def _function(x: jax.Array, *, name: str) -> jax.Array:
 
 def applies(settings: Settings) -> bool:
     """No GPU's functions take a rounding mode, so the ideal ones serve when one is asked for."""
-    has_mode = settings.rounding != Rounding.NearestEven or settings.flush_to_zero
-    return DEVICES[settings.device].scalars_are_recorded and not has_mode
+    return DEVICES[settings.device].scalars_are_recorded and not settings.has_mode
 
 
 def evaluate(name: str, x: Array) -> Any:

@@ -157,12 +157,12 @@ def added_product(
         return NotImplemented
     if is_one_chain.get() and alpha == beta == 1:
         return _finished(conditions, _onto(conditions, bias, a, b), a.dtype)
-    # What is scaled by zero is not read, so its NaNs do not count.
-    total = wide(a.new_zeros(shape))
     if alpha:
         adds_a_row = a.ndim == 2 and bias.shape == shape[1:] and bias.is_contiguous() and alpha == beta == 1
         form = "bias" if adds_a_row and not out_dtype else "other"
         total = _scaled(conditions, _of_any_rank(conditions, a, b, form=form), alpha)
+    else:  # what is scaled by zero is not read, so its NaNs do not count
+        total = wide(a.new_zeros(shape))
     return _finished(
         conditions, _with_bias(conditions, total, bias, beta) if beta else total, out_dtype or a.dtype
     )

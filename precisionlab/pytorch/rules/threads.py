@@ -71,7 +71,7 @@ def chained(terms: Tensor, axis: int, combine: Combine) -> Tensor:
     return functools.reduce(combine, terms.unbind(axis))
 
 
-def halved(terms: Tensor, combine: Combine) -> Tensor:
+def _halved(terms: Tensor, combine: Combine) -> Tensor:
     """Along the last axis, whose length is a power of two."""
     while terms.shape[-1] > 1:
         terms = combine(*terms.chunk(2, -1))
@@ -80,12 +80,12 @@ def halved(terms: Tensor, combine: Combine) -> Tensor:
 
 def in_lanes(terms: Tensor, lanes: int, combine: Combine = torch.add, neutral: float = 0) -> Tensor:
     """Along the last axis: each lane is a chain of every so many terms, and then the lanes are halved."""
-    return halved(chained(in_groups(terms, lanes, neutral), -2, combine), combine)
+    return _halved(chained(in_groups(terms, lanes, neutral), -2, combine), combine)
 
 
 def in_warps(totals: Tensor, combine: Combine = torch.add) -> Tensor:
     """The total of a block's threads: first in each warp, and then the warps'."""
-    return halved(halved(totals.unflatten(-1, (-1, WARP)), combine), combine)
+    return _halved(_halved(totals.unflatten(-1, (-1, WARP)), combine), combine)
 
 
 def by_alignment(terms: Tensor, starts: Tensor, width: int, total: Callable[[Tensor, int], Tensor]) -> Tensor:
@@ -153,7 +153,7 @@ def reduce(
         chains = min(_CHAINS, math.ceil(count / threads))
         totals = chained(in_groups(terms, threads * chains, neutral), 1, combine)
         totals = chained(totals.unflatten(1, (chains, threads)), 1, combine)
-    totals = halved(halved(totals.unflatten(1, (blocks, rows, columns)), combine), combine)
+    totals = _halved(_halved(totals.unflatten(1, (blocks, rows, columns)), combine), combine)
     if blocks > 1:
         totals = in_lanes(totals, rows * columns, combine, neutral)
     # Each chain starts from the neutral value, which decides the sign of a zero.
