@@ -117,11 +117,15 @@ def probe_products(
     Traceback (most recent call last):
     ValueError: '52x3200x800' names no product. ...
     """
-    shapes = [Shape.read(name) for name in ([products] if isinstance(products, str) else products)]
+    if isinstance(products, str) or not isinstance(products, Iterable):
+        products = [products]
+    shapes = [Shape.read(name) for name in products]
     if str(device).startswith("cuda"):
         _check_the_gpu(shapes)
     file = Path(path).expanduser() if path else None
     kept = supplied_orders.read(file) if file and file.exists() else {}
+    if file:  # so a bad path costs no measurement, and `orders=path` works even if nothing is found
+        supplied_orders.write(kept, file)
     found = {}
     for shape in dict.fromkeys(shapes):
         settings = _measure(shape, device, progress)

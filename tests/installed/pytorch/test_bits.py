@@ -227,6 +227,22 @@ def test_a_request_that_cannot_work_is_refused_at_once(tmp_path):
     assert (tmp_path / "notes.json").read_text() == "[1]"
 
 
+def test_the_manuals_steps_work_where_nothing_needs_measuring(tmp_path):
+    x = torch.randn(16, 16).bfloat16()
+    report = pl.pytorch.blame(torch.mm)(x, x)
+    assert pl.probe_products(report.unrecorded, tmp_path / "orders.json", device="cpu") == {}
+    with pl.pytorch.emulate(orders=tmp_path / "orders.json"):
+        assert digest(x @ x) == digest(report.value)
+    with pytest.raises(ValueError, match=r"a report's `\.unrecorded`"):
+        pl.probe_products(report, device="cpu")
+
+
+def test_a_path_that_cannot_be_written_costs_no_measurement(tmp_path, monkeypatch):
+    monkeypatch.setattr(torch, "mm", lambda *_: pytest.fail("It began to measure."))
+    with pytest.raises(FileNotFoundError, match="absent"):
+        pl.probe_products("fp32 (2, 4) @ (4, 2)", tmp_path / "absent" / "orders.json", device="cpu")
+
+
 def test_a_gpu_is_measured_only_if_it_would_run_the_named_format(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     with pytest.raises(RuntimeError, match="no GPU here"):
