@@ -24,10 +24,6 @@ def _axes(x: Tensor, dim: Axes) -> list[int]:
     return [dim] if isinstance(dim, int) else list(dim or range(x.ndim))
 
 
-def _as_summed(x: Tensor, dtype: torch.dtype | None) -> Tensor:
-    return x.to(dtype) if dtype else x
-
-
 def total(
     conditions: Conditions,
     x: Tensor,
@@ -39,8 +35,8 @@ def total(
     if is_one_chain.get():
         return threads.chained(x, _axes(x, dim)[0], torch.add)
     # The kernel itself widens 16 bits to fp32. For any other dtype it is given a copy.
-    source = x if x.dtype in HALVES and dtype == torch.float32 else _as_summed(x, dtype)
-    x = _as_summed(source, dtype)
+    source = x if x.dtype in HALVES and dtype == torch.float32 else x.to(dtype=dtype)
+    x = source.to(dtype=dtype)
     settings = conditions.asked
     if not (x.numel() and is_inexact(x)) or x.dtype == torch.complex32:
         return NotImplemented
@@ -81,7 +77,7 @@ def product(
     *,
     dtype: torch.dtype | None = None,
 ) -> Tensor:
-    x = _as_summed(x, dtype)
+    x = x.to(dtype=dtype)
     if not (x.numel() and x.is_floating_point()):
         return NotImplemented
     factors = loaded(conditions, x, register_dtype(x.dtype))
@@ -133,7 +129,7 @@ def norm(
         return NotImplemented
     if all(x.size(axis) == 1 for axis in _axes(x, dim) if x.ndim):  # PyTorch takes no power of one entry
         return x.abs()
-    return _length(loaded(conditions, _as_summed(x, dtype)), order, _axes(x, dim))
+    return _length(loaded(conditions, x.to(dtype=dtype)), order, _axes(x, dim))
 
 
 def distances(conditions: Conditions, x: Tensor, y: Tensor, order: float, _: object) -> Tensor:

@@ -91,7 +91,7 @@ def _stands_for_a_division() -> bool:
 def running(
     op: Op, conditions: Conditions, x: Tensor, dim: int, *, dtype: torch.dtype | None = None
 ) -> Tensor:
-    x = x.to(dtype) if dtype else x
+    x = x.to(dtype=dtype)
     if not (x.is_floating_point() and x.ndim):
         return NotImplemented
     if _stands_for_a_division():
